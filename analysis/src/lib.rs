@@ -1,0 +1,1 @@
+//! Latency breakdown, smoothness metrics and stutter causes from frame timelines.

@@ -1,0 +1,1 @@
+//! Explains a Cast Streaming session from a packet capture.

@@ -1,0 +1,1 @@
+//! Stream frames with Cast Streaming, and explain their latency and every stutter.

@@ -1,0 +1,233 @@
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use castflow_link::{Batch, Machine};
+use castflow_wire::rtcp::{self, Packet};
+use castflow_wire::{Bitrate, FrameId, Negotiated, NegotiationError, Parity, PlayoutDelay};
+use tracing_flow::{DropReason, Flow, Host, Step, Timestamp};
+
+use crate::path::Path;
+use crate::stream::Stream;
+use crate::{Dependency, Event, Frame, Refusal};
+
+/// A sender's choices. The defaults suit live video.
+#[derive(Debug, Clone)]
+pub struct SenderConfig {
+    /// The most frames of a stream that may await their fate. Cast allows 120.
+    pub max_in_flight: usize,
+    /// Whether to send parity when the path loses packets and the receiver is castflow.
+    pub parity: bool,
+    /// Whose clock its times are on. Only a simulation has reason to change this.
+    pub host: Host,
+}
+
+impl Default for SenderConfig {
+    fn default() -> Self {
+        Self { max_in_flight: FrameId::WINDOW as usize, parity: true, host: Host::local() }
+    }
+}
+
+/// What a sender knows of its session. What it has not measured is `None`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct SenderStats {
+    /// The smoothed round-trip time.
+    pub rtt: Option<Duration>,
+    /// The share of packets lost lately.
+    pub loss: Option<f64>,
+    /// The rate of the path's narrowest link.
+    pub capacity: Option<Bitrate>,
+    /// The rate at which packets are sent.
+    pub pacing: Bitrate,
+    /// The largest datagram that the path is known to carry.
+    pub datagram_size: usize,
+    /// The playout delay that the receiver last reported.
+    pub playout_delay: Duration,
+    /// Frames that await their fate, over all streams.
+    pub frames_in_flight: usize,
+    /// RTP packets sent, of every kind.
+    pub packets: u64,
+    /// Those that were retransmissions.
+    pub retransmitted: u64,
+    /// Those that were parity.
+    pub parity: u64,
+}
+
+/// A sender without I/O. [`Sender`](crate::Sender) drives one, and documents the methods.
+///
+/// Streams are named by their place in [`Negotiated::streams`]; any other number panics.
+#[derive(Debug)]
+pub struct SenderMachine {
+    streams: Vec<Stream>,
+    path: Path,
+}
+
+impl SenderMachine {
+    /// A sender for `session`, over a link with these `datagram_sizes`.
+    pub fn new(
+        session: &Negotiated,
+        config: &SenderConfig,
+        datagram_sizes: RangeInclusive<usize>,
+        now: Timestamp,
+    ) -> Self {
+        if session.extended && config.parity {
+            Parity::prepare();
+        }
+        let streams = 0..session.streams.len();
+        let streams: Vec<_> =
+            streams.map(|index| Stream::new(session, index, config, now)).collect();
+        let offered = streams.iter().fold(0u64, |sum, it| sum.saturating_add(it.offered().bps()));
+        Self { streams, path: Path::new(Bitrate::from_bps(offered), datagram_sizes) }
+    }
+
+    /// Whether a frame with this `dependency` would be admitted now.
+    pub fn admission(&self, stream: usize, dependency: Dependency) -> Result<(), Refusal> {
+        self.streams[stream].admission(dependency).map(drop)
+    }
+
+    /// Admits `frame`, or refuses it for good.
+    pub fn enqueue(
+        &mut self,
+        now: Timestamp,
+        stream: usize,
+        frame: Frame,
+    ) -> Result<FrameId, Refusal> {
+        self.streams[stream].enqueue(now, frame, &mut self.path)
+    }
+
+    /// Whether `frame` would have to wait for room.
+    pub(crate) fn must_wait(&self, stream: usize, frame: &Frame) -> bool {
+        self.streams[stream].check(frame).is_err_and(Refusal::is_temporary)
+    }
+
+    /// Treats `frame` as refused, because whoever waited for room for it has gone.
+    pub(crate) fn abandon(&mut self, now: Timestamp, stream: usize, frame: &Frame) {
+        self.streams[stream].refuse(now, frame);
+    }
+
+    /// Records a frame that was captured and never encoded.
+    pub fn skip(&self, now: Timestamp, stream: usize, captured: Timestamp) {
+        let frame = self.flow(stream).unnumbered_frame();
+        frame.step(Step::Capture, captured);
+        frame.dropped(DropReason::Encoder, now);
+    }
+
+    /// Gives up on a frame and on those that depend on it. Returns whether it was in flight.
+    pub fn cancel(&mut self, now: Timestamp, stream: usize, frame: FrameId) -> bool {
+        self.streams[stream].cancel(now, frame, &self.path)
+    }
+
+    /// Gives up on every frame of the stream that is in flight.
+    pub fn cancel_all(&mut self, now: Timestamp, stream: usize) {
+        self.streams[stream].cancel_all(now, &self.path);
+    }
+
+    /// The stream's oldest event that has not been taken.
+    pub fn poll_event(&mut self, stream: usize) -> Option<Event> {
+        self.streams[stream].poll_event()
+    }
+
+    /// Whether the stream's next frame should be a key frame.
+    pub fn needs_key_frame(&self, stream: usize) -> bool {
+        self.streams[stream].needs_key_frame()
+    }
+
+    /// What the stream's encoder should aim for. Audio keeps what it offered, and video streams
+    /// share the rest in proportion to theirs.
+    pub fn target_bitrate(&self, stream: usize) -> Bitrate {
+        let demand = |video: bool| -> f64 {
+            let of_kind = self.streams.iter().filter(|stream| stream.is_video() == video);
+            of_kind.map(|stream| stream.demand().bps() as f64).sum()
+        };
+        let stream = &self.streams[stream];
+        let left = (self.path.rate.budget().bps() as f64 - demand(false)).max(0.0);
+        match stream.is_video() {
+            true => stream.target(stream.demand().scaled(left / demand(true))),
+            false => stream.offered(),
+        }
+    }
+
+    /// Changes a fixed playout delay, from each stream's next frame on.
+    pub fn set_playout_delay(&mut self, delay: Duration) -> Result<(), NegotiationError> {
+        PlayoutDelay::check(delay)?;
+        self.streams.iter_mut().for_each(|stream| stream.set_playout_delay(delay));
+        Ok(())
+    }
+
+    /// The stream's end of the trace.
+    pub fn flow(&self, stream: usize) -> Flow {
+        self.streams[stream].flow()
+    }
+
+    /// Whether the session is over.
+    pub fn is_closed(&self) -> bool {
+        self.streams.iter().all(Stream::is_closed)
+    }
+
+    /// What it knows of the session.
+    pub fn stats(&self) -> SenderStats {
+        let count = |kind: usize| self.streams.iter().map(|it| it.packet_counts()[kind]).sum();
+        SenderStats {
+            rtt: self.path.round_trip.measured(),
+            loss: self.path.loss.share(),
+            capacity: self.path.rate.capacity(),
+            pacing: self.path.pacer.rate(),
+            datagram_size: self.path.datagram_size.get(),
+            playout_delay: self.streams.iter().map(Stream::playout_delay).max().unwrap_or_default(),
+            frames_in_flight: self.streams.iter().map(Stream::in_flight).sum(),
+            packets: count(0),
+            retransmitted: count(1),
+            parity: count(2),
+        }
+    }
+
+    fn open_streams(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().filter(|stream| !stream.is_closed())
+    }
+}
+
+impl Machine for SenderMachine {
+    fn receive(&mut self, now: Timestamp, datagram: &[u8]) -> bool {
+        let from = rtcp::parse(datagram).map_while(Result::ok).find_map(|packet| match packet {
+            Packet::ReceiverReport(report) => Some(report.receiver),
+            Packet::Feedback(feedback) => Some(feedback.receiver),
+            Packet::PictureLoss(loss) => Some(loss.receiver),
+            _ => None,
+        });
+        let Some(index) = self.streams.iter().position(|it| Some(it.config.receiver) == from)
+        else {
+            return false;
+        };
+        if !self.streams[index].is_closed() {
+            self.streams[index].on_rtcp(now, datagram, &mut self.path);
+            self.path.rate.review(now);
+            self.path.pacer.set_rate(now, self.path.rate.pacing());
+            let target = self.target_bitrate(index);
+            self.streams[index].publish(now, target, &self.path);
+        }
+        true
+    }
+
+    fn transmit(&mut self, now: Timestamp, batch: &mut Batch) {
+        for stream in self.streams.iter_mut().filter(|stream| !stream.is_closed()) {
+            stream.on_timeouts(now, &mut self.path);
+            stream.transmit(now, &mut self.path, batch);
+            if !batch.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        let due = |it: &Stream| [it.next_timeout(&self.path), it.next_transmission(&self.path)];
+        self.open_streams().flat_map(due).flatten().min()
+    }
+
+    fn take_news(&mut self) -> bool {
+        self.streams.iter_mut().fold(false, |any, stream| stream.take_news() | any)
+    }
+
+    fn close(&mut self, now: Timestamp) {
+        self.streams.iter_mut().for_each(|stream| stream.close(now, &self.path));
+    }
+}

@@ -1,0 +1,248 @@
+//! What a stream makes of the receiver's RTCP.
+
+use std::time::Duration;
+
+use castflow_wire::rtcp::{
+    self, ExtendedReport, Feedback, Missing, Nack, Packet, ReportBlock, Train,
+};
+use castflow_wire::{FrameId, NtpTime};
+use tracing_flow::Timestamp;
+
+use super::outgoing::{Fate, Outgoing};
+use super::{Stream, moment};
+use crate::path::{LossCounts, Path, TrainSample};
+
+/// A receiver whose clock seems to go back further than this has had it set, or was restarted.
+const MAX_REORDERING_NANOS: i64 = 10_000_000_000;
+
+/// What the packets of one datagram say that bears on its feedback.
+#[derive(Default)]
+struct Context {
+    block: Option<ReportBlock>,
+    /// The round trip of a report that had not been echoed before.
+    fresh_round_trip: Option<Duration>,
+    loss_runs: Option<u32>,
+    picture_lost: bool,
+}
+
+impl Stream {
+    /// Takes a compound RTCP datagram from this stream's receiver.
+    pub(crate) fn on_rtcp(&mut self, now: Timestamp, datagram: &[u8], path: &mut Path) {
+        let (mut context, mut feedback) = (Context::default(), None);
+        let ssrc = self.packetiser.ssrc;
+        for packet in rtcp::parse(datagram).map_while(Result::ok) {
+            match packet {
+                Packet::ReceiverReport(report) => {
+                    context.block = report.block.filter(|block| block.sender == ssrc);
+                }
+                Packet::ExtendedReport(ExtendedReport { time: Some(time), .. })
+                    if !self.accept_time(now, time) =>
+                {
+                    return;
+                }
+                Packet::PictureLoss(loss) => context.picture_lost |= loss.sender == ssrc,
+                Packet::Feedback(found) if found.sender == ssrc => feedback = Some(found),
+                Packet::Arrivals(arrivals) if self.extended => {
+                    context.loss_runs = Some(arrivals.loss_runs);
+                    arrivals.trains().for_each(|train| self.on_train(now, train, path));
+                }
+                _ => {}
+            }
+        }
+        if let Some(block) = context.block {
+            context.fresh_round_trip = self.on_report_block(now, block, context.loss_runs, path);
+        }
+        if let Some(feedback) = feedback {
+            self.on_feedback(now, feedback, &context, path);
+        }
+        // A key frame that is still on its way answers the request.
+        let answered =
+            self.window.frames.iter().any(|it| it.key && it.fate != Some(Fate::Cancelled));
+        if context.picture_lost && !answered {
+            self.window.request_key_frame();
+        }
+        self.window.has_news |= self.timeouts.heard(now);
+    }
+
+    /// Notes the receiver's clock. Returns `false` if a newer datagram has overtaken this one.
+    fn accept_time(&mut self, now: Timestamp, time: NtpTime) -> bool {
+        let age = self.reports.heard.map_or(0, |(newest, _)| newest.nanos_since(time));
+        if (1..MAX_REORDERING_NANOS).contains(&age) {
+            return false;
+        }
+        self.reports.heard = Some((time, now));
+        if self.extended {
+            self.window.flow.crossed(Timestamp::from_nanos(time.nanos()), now);
+        }
+        true
+    }
+
+    fn on_report_block(
+        &mut self,
+        now: Timestamp,
+        block: ReportBlock,
+        loss_runs: Option<u32>,
+        path: &mut Path,
+    ) -> Option<Duration> {
+        let runs = loss_runs.unwrap_or(block.lost as u32);
+        let counts = LossCounts { expected: block.highest_sequence, lost: block.lost, runs };
+        if let Some(before) = self.loss_counts.replace(counts) {
+            // An outage is no guide to the parity that a working path needs.
+            let exceptional = path.rate.is_congested() || self.timeouts.was_cut_off(now);
+            let (expected, lost) = path.loss.add(now, (before, counts), exceptional);
+            path.rate.on_loss(expected, lost);
+        }
+        let is_fresh =
+            std::mem::replace(&mut self.reports.echoed, block.echo.time) != block.echo.time;
+        let round_trip =
+            block.echo.round_trip(NtpTime::from_nanos(now.nanos())).filter(|_| is_fresh)?;
+        path.round_trip.add(round_trip);
+        if self.measures_path {
+            path.datagram_size.on_echo(block.echo.time);
+            if !self.extended {
+                path.rate.on_delay(now, round_trip.as_nanos() as i64, round_trip);
+            }
+        }
+        Some(round_trip)
+    }
+
+    fn on_train(&mut self, now: Timestamp, train: Train, path: &mut Path) {
+        let id = (self.window.next_id() + -1).at_or_before(train.frame);
+        let Some(frame) = self.window.get_mut(id).filter(|_| self.measures_path) else { return };
+        let (first, last) = (usize::from(train.first), usize::from(train.last));
+        // A retransmitted packet's arrival says nothing of when it was first sent.
+        let sent = frame.sent.get(first..=last).unwrap_or_default();
+        let (Some(head), Some(tail)) = (sent.first(), sent.last()) else { return };
+        if head.at != head.first_at || tail.at != tail.first_at {
+            return;
+        }
+        let delay = train.first_micros.wrapping_sub((head.at.nanos() / 1000) as u32);
+        let origin = *self.timeouts.delay_origin.get_or_insert(delay);
+        let nanos = i64::from(delay.wrapping_sub(origin) as i32) * 1000;
+        path.rate.on_delay(now, nanos, path.round_trip.expected());
+        let arrived = f64::from(train.received.saturating_sub(1)) / (last - first).max(1) as f64;
+        let micros = train.last_micros.wrapping_sub(train.first_micros);
+        path.rate.on_train(sample(
+            frame,
+            first,
+            last,
+            arrived.min(1.0),
+            Duration::from_micros(micros.into()),
+        ));
+    }
+
+    fn on_feedback(
+        &mut self,
+        now: Timestamp,
+        feedback: Feedback<'_>,
+        context: &Context,
+        path: &mut Path,
+    ) {
+        let checkpoint = (self.window.next_id() + -1).at_or_before(feedback.checkpoint);
+        if checkpoint < self.window.checkpoint() {
+            return;
+        }
+        if !feedback.playout_delay.is_zero() {
+            self.playout_delay = feedback.playout_delay;
+            let whole_millis =
+                |delay: &mut Duration| delay.as_millis() == feedback.playout_delay.as_millis();
+            self.new_playout_delay.take_if(whole_millis);
+        }
+        let newest = feedback.acks(checkpoint).last().unwrap_or(checkpoint);
+        if let Some(round_trip) = context.fresh_round_trip.filter(|_| !self.extended) {
+            self.on_ack_timing(now, newest, round_trip, path);
+        }
+        let moment = moment(now, path);
+        self.window.advance(checkpoint, moment);
+        feedback.acks(checkpoint).for_each(|id| self.window.settle(id, Fate::Acked, moment));
+        let highest = context.block.map(|block| block.highest_sequence as u16);
+        feedback.nacks(checkpoint).for_each(|nack| self.on_nack(now, nack, highest, path));
+    }
+
+    /// Measures a train for a stock receiver. It acknowledges a frame as the last packet arrives,
+    /// and the report that went ahead of the frame says how long an empty one would have taken.
+    fn on_ack_timing(
+        &mut self,
+        now: Timestamp,
+        id: FrameId,
+        round_trip: Duration,
+        path: &mut Path,
+    ) {
+        let Some(frame) = self.window.get_mut(id).filter(|_| self.measures_path) else { return };
+        if frame.fate.is_none() && frame.retransmitted == 0 && frame.unsent().is_empty() {
+            let spread = (now - frame.sent[0].at).saturating_sub(round_trip);
+            let mut train = sample(frame, 0, frame.sent.len() - 1, 1.0, spread);
+            if train.bytes > 0 {
+                train.bytes += frame.layout.wire_bytes(1);
+            }
+            path.rate.on_train(train);
+        }
+    }
+
+    fn on_nack(&mut self, now: Timestamp, nack: Nack, highest: Option<u16>, path: &Path) {
+        // With no id left for a new frame, only an old one can move the checkpoint.
+        let last_hope = self.window.frames.iter().rfind(|frame| frame.is_independent());
+        let is_last_hope =
+            self.window.is_exhausted() && last_hope.is_some_and(|it| it.id == nack.frame);
+        let Some(frame) = self.window.get_mut(nack.frame) else { return };
+        let useful = match frame.fate {
+            None => frame.sent.len().min(frame.layout.packets),
+            Some(Fate::Cancelled) if is_last_hope => frame.layout.packets,
+            // libcast cannot skip a frame without its packet 0.
+            Some(Fate::Cancelled) if !self.extended => 1,
+            Some(_) => 0,
+        };
+        frame.was_nacked = true;
+        let places = match nack.missing {
+            Missing::Packet(place) => usize::from(place)..useful.min(usize::from(place) + 1),
+            Missing::WholeFrame => 0..useful,
+        };
+        for place in places {
+            let is_lost = frame.sent.get(place).is_none_or(|sent| {
+                let overtaken = highest.is_some_and(|it| it.wrapping_sub(sent.sequence) as i16 > 0);
+                overtaken || now - sent.at >= path.round_trip.overdue()
+            });
+            if is_lost {
+                queue(frame, place, &mut self.resends);
+            }
+        }
+    }
+}
+
+/// Has the packet at `place` sent again, unless it already waits for that.
+pub(super) fn queue(
+    frame: &mut Outgoing,
+    place: usize,
+    resends: &mut std::collections::VecDeque<(FrameId, u16)>,
+) {
+    let entry = (frame.id, place as u16);
+    let waiting = match frame.sent.get_mut(place) {
+        Some(sent) => std::mem::replace(&mut sent.queued, true),
+        None => {
+            resends.iter().rev().take(1).any(|&(id, latest)| id == entry.0 && latest >= entry.1)
+        }
+    };
+    if !waiting {
+        resends.push_back(entry);
+    }
+}
+
+fn sample(
+    frame: &Outgoing,
+    first: usize,
+    last: usize,
+    arrived: f64,
+    over: Duration,
+) -> TrainSample {
+    let own = frame.layout.packets;
+    let short_by = (own * frame.layout.stride).saturating_sub(frame.payload.len());
+    let short_by =
+        if first + 1 < own && last + 1 >= own && !frame.payload.is_empty() { short_by } else { 0 };
+    TrainSample {
+        bytes: frame.layout.wire_bytes(last - first) - short_by,
+        arrived,
+        sent_over: frame.sent[last].first_at - frame.sent[first].first_at,
+        arrived_over: over,
+        waited: frame.sent[0].first_at - frame.enqueued,
+    }
+}

@@ -1,0 +1,267 @@
+//! One stream: admitting its frames here, and sending and repairing them in the modules below.
+
+mod counters;
+mod feedback;
+mod media_clock;
+mod outgoing;
+mod timeouts;
+mod transmit;
+mod window;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use castflow_wire::rtcp::Echo;
+use castflow_wire::{
+    Bitrate, FrameCipher, FrameId, MAX_FRAME_BYTES, MediaKind, Negotiated, NegotiatedStream,
+    NtpTime, PlayoutDelay, ShortTime,
+};
+use tracing_flow::{
+    DropReason, Fact, Flow, Playback, Side, Step, StreamInfo, StreamKey, Timestamp,
+};
+
+use self::counters::Counters;
+use self::media_clock::MediaClock;
+use self::outgoing::{Layout, Outgoing, Packetiser};
+use self::window::{Moment, Window};
+use crate::path::{LossCounts, Path};
+use crate::{Dependency, Event, Frame, Refusal, SenderConfig};
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub(crate) config: NegotiatedStream,
+    extended: bool,
+    wants_parity: bool,
+    /// Whether its frames are the trains by which the path is measured.
+    measures_path: bool,
+    window: Window,
+    clock: MediaClock,
+    packetiser: Packetiser,
+    /// The first frame that has packets left to send for the first time.
+    unsent: FrameId,
+    resends: VecDeque<(FrameId, u16)>,
+    /// The playout delay that the receiver last reported.
+    playout_delay: Duration,
+    /// A fixed delay that the receiver has yet to confirm.
+    new_playout_delay: Option<Duration>,
+    reports: Reports,
+    timeouts: timeouts::Timeouts,
+    loss_counts: Option<LossCounts>,
+    counters: Counters,
+    closed: bool,
+}
+
+/// The state of the exchange of reports.
+#[derive(Debug, Default)]
+struct Reports {
+    sent_at: Option<Timestamp>,
+    /// Whether one must go before the next packet.
+    due: bool,
+    /// The time in the receiver's newest report, and when that arrived.
+    heard: Option<(NtpTime, Timestamp)>,
+    /// The report that the receiver last echoed.
+    echoed: ShortTime,
+}
+
+impl Reports {
+    fn echo(&self, now: Timestamp) -> Option<Echo> {
+        self.heard.map(|(time, at)| Echo { time: time.short(), held: (now - at).into() })
+    }
+}
+
+impl Stream {
+    pub(crate) fn new(
+        session: &Negotiated,
+        index: usize,
+        options: &SenderConfig,
+        now: Timestamp,
+    ) -> Self {
+        let config = session.streams[index].clone();
+        let offer = &config.offer;
+        let info = StreamInfo {
+            session: Some(session.trace_key()),
+            frame_interval: offer.frame_rate.map(|rate| rate.interval()),
+            variable_rate: Some(offer.variable_rate),
+            ..match offer.kind {
+                MediaKind::Audio => StreamInfo::audio("audio"),
+                MediaKind::Video => StreamInfo::video("video"),
+            }
+        };
+        let key = StreamKey(config.trace_key());
+        let flow = Flow::open_end(key, Side::Sender, options.host, now, info);
+        Self {
+            extended: session.extended,
+            wants_parity: session.extended && options.parity,
+            measures_path: index + 1 == session.streams.len(),
+            window: Window::new(flow, options.max_in_flight),
+            clock: MediaClock::new(offer.time_base),
+            packetiser: Packetiser {
+                cipher: FrameCipher::new(&offer.keys),
+                ssrc: offer.ssrc,
+                payload_type: offer.payload_type,
+                // Random, since the key is made of secrets, and yet the same in a seeded test.
+                sequence: key.0 as u16,
+                packets_sent: 0,
+                bytes_sent: 0,
+            },
+            unsent: FrameId::FIRST,
+            resends: VecDeque::new(),
+            playout_delay: match session.playout_delay {
+                PlayoutDelay::Fixed(_) => offer.target_delay,
+                PlayoutDelay::Auto | PlayoutDelay::Lowest => Duration::ZERO,
+            },
+            new_playout_delay: None,
+            reports: Reports::default(),
+            timeouts: timeouts::Timeouts::default(),
+            loss_counts: None,
+            counters: Counters::default(),
+            closed: false,
+            config,
+        }
+    }
+
+    pub(crate) fn flow(&self) -> Flow {
+        self.window.flow
+    }
+
+    pub(crate) fn is_video(&self) -> bool {
+        self.config.offer.kind == MediaKind::Video
+    }
+
+    /// The frame that the next would refer to, if it would be admitted.
+    pub(crate) fn admission(&self, dependency: Dependency) -> Result<FrameId, Refusal> {
+        if self.closed {
+            return Err(Refusal::Closed);
+        }
+        let reference = self.window.reference(dependency)?;
+        match self.timeouts.silent_since {
+            Some(_) => Err(Refusal::ReceiverSilent),
+            None if !self.window.has_room(dependency) => Err(Refusal::Full),
+            None => Ok(reference),
+        }
+    }
+
+    /// As [`admission`](Self::admission), for a frame that exists.
+    pub(crate) fn check(&self, frame: &Frame) -> Result<FrameId, Refusal> {
+        if frame.payload.len() > MAX_FRAME_BYTES {
+            return Err(Refusal::TooLarge(frame.payload.len()));
+        } else if !self.clock.is_in_order(frame) {
+            return Err(Refusal::OutOfOrder);
+        }
+        self.admission(frame.dependency)
+    }
+
+    pub(crate) fn enqueue(
+        &mut self,
+        now: Timestamp,
+        mut frame: Frame,
+        path: &mut Path,
+    ) -> Result<FrameId, Refusal> {
+        frame.encoded.get_or_insert(now);
+        let reference = self.check(&frame).inspect_err(|_| self.refuse(now, &frame))?;
+        let (id, key) = (self.window.next_id(), frame.dependency == Dependency::Key);
+        let mut layout = Layout::new(frame.payload.len(), path.datagram_size.get());
+        if self.wants_parity && !path.rate.is_congested() {
+            layout.parity = path.loss.parity_for(layout.packets);
+        }
+        path.rate.on_enqueued(layout.wire_bytes(layout.packets));
+        let flow = self.window.flow.frame(id.get() as u64);
+        frame.trace_past(flow);
+        flow.step(Step::Enqueued, now);
+        flow.fact(Fact::KeyFrame, key.into(), now);
+        flow.fact(Fact::Bytes, frame.payload.len() as i64, now);
+        flow.fact(Fact::Packets, layout.packets as i64, now);
+        self.window.admit(Outgoing {
+            id,
+            reference,
+            key,
+            rtp_time: self.clock.stamp(&frame),
+            playout_delay: self.new_playout_delay,
+            captured: frame.captured,
+            enqueued: now,
+            payload: frame.payload,
+            layout,
+            parity: Vec::new(),
+            sent: Vec::with_capacity(layout.packets + layout.parity),
+            retransmitted: 0,
+            was_paced: false,
+            was_nacked: false,
+            fate: None,
+        });
+        Ok(id)
+    }
+
+    /// Records that `frame` will never be sent, and keeps what depends on it from being.
+    pub(crate) fn refuse(&mut self, now: Timestamp, frame: &Frame) {
+        let flow = self.window.flow.unnumbered_frame();
+        frame.trace_past(flow);
+        flow.dropped(DropReason::Refused, now);
+        self.window.refuse();
+        if self.is_video() || !frame.dependency.is_none() {
+            self.window.request_key_frame();
+        }
+    }
+
+    /// Gives up on `id` and on what depends on it. Returns `false` if it already has a fate.
+    pub(crate) fn cancel(&mut self, now: Timestamp, id: FrameId, path: &Path) -> bool {
+        let in_flight = self.window.get_mut(id).is_some_and(|frame| frame.fate.is_none());
+        if in_flight && self.window.cancel(id, moment(now, path)) && self.is_video() {
+            self.window.request_key_frame();
+        }
+        in_flight
+    }
+
+    pub(crate) fn cancel_all(&mut self, now: Timestamp, path: &Path) {
+        for id in self.window.checkpoint().get() + 1..self.window.next_id().get() {
+            self.cancel(now, FrameId::new(id), path);
+        }
+    }
+
+    pub(crate) fn close(&mut self, now: Timestamp, path: &Path) {
+        if !std::mem::replace(&mut self.closed, true) {
+            self.window.needs_key_frame = true;
+            self.cancel_all(now, path);
+            self.window.frames.iter_mut().for_each(|frame| frame.payload.clear());
+            self.window.flow.playback(now, Playback::End);
+            self.window.has_news = true;
+        }
+    }
+
+    pub(crate) fn set_playout_delay(&mut self, delay: Duration) {
+        self.new_playout_delay = Some(delay);
+    }
+
+    pub(crate) fn playout_delay(&self) -> Duration {
+        self.playout_delay
+    }
+
+    pub(crate) fn needs_key_frame(&self) -> bool {
+        self.window.needs_key_frame
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.window.in_flight
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub(crate) fn poll_event(&mut self) -> Option<Event> {
+        self.window.poll_event()
+    }
+
+    pub(crate) fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.window.has_news)
+    }
+
+    /// The most that the OFFER said it would send, or what its kind usually does.
+    pub(crate) fn offered(&self) -> Bitrate {
+        let usual = Bitrate::from_bps(if self.is_video() { 10_000_000 } else { 128_000 });
+        self.config.offer.bitrate().unwrap_or(usual)
+    }
+}
+
+fn moment(now: Timestamp, path: &Path) -> Moment {
+    Moment { now, rtt: path.round_trip.measured() }
+}

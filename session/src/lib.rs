@@ -1,0 +1,1 @@
+//! Secure castflow sessions over QUIC, from one pasteable invite.

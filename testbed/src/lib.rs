@@ -1,0 +1,1 @@
+//! A simulated embedder, and the tests that span castflow's crates.

@@ -1,0 +1,239 @@
+//! How two hosts' clocks relate, judged from the datagrams that pass between them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::{Side, Timestamp};
+
+/// Within this span only the quickest crossing in each direction counts.
+const BUCKET_NANOS: i64 = 500_000_000;
+
+/// Twenty seconds: long enough to see drift, short enough that a crystal holds its rate.
+const BUCKETS: usize = 40;
+
+/// What waking a thread adds even to the quickest crossing, in nanoseconds.
+const NOISE: f64 = 50_000.0;
+
+/// The drift to expect of ordinary crystals. It steadies the fit while samples are few.
+const TYPICAL_DRIFT: f64 = 200e-6;
+
+/// NTP slews no faster than this, so anything more is the path changing, not the clock.
+const MAX_DRIFT: f64 = 1000e-6;
+
+/// A datagram's passage from one host to the other, each time on that host's own clock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Crossing {
+    /// The end that it left.
+    pub from: Side,
+    /// When it left.
+    pub sent: Timestamp,
+    /// When it arrived.
+    pub arrived: Timestamp,
+}
+
+impl Crossing {
+    /// The path's delay, plus the arriving clock's lead.
+    fn apparent_delay(&self) -> i64 {
+        self.arrived.nanos_since(self.sent)
+    }
+
+    fn sender_time(&self) -> Timestamp {
+        match self.from {
+            Side::Sender => self.sent,
+            Side::Receiver => self.arrived,
+        }
+    }
+}
+
+/// How the receiver's clock stands to the sender's at some moment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Alignment {
+    /// Nanoseconds by which the receiver's clock is ahead.
+    pub offset: i64,
+    /// The most that `offset` can be wrong: about half the quickest round trip, because nothing
+    /// shows how that splits between the two directions. `None` while crossings are known in one
+    /// direction only, when `offset` takes the path's delay for part of the clock's lead.
+    pub uncertainty: Option<Duration>,
+}
+
+#[derive(Debug)]
+struct Bucket {
+    index: i64,
+    quickest: [Option<Crossing>; 2],
+}
+
+/// One bucket's verdict, relative to the newest so that `f64` keeps every nanosecond.
+struct Point {
+    time: f64,
+    offset: f64,
+    /// The round trip, or with one direction only, the apparent delay less the drift.
+    cost: f64,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Line {
+    through: Timestamp,
+    at: Alignment,
+    drift: f64,
+}
+
+/// Estimates offset and drift with a line through the quickest crossings of recent seconds.
+#[derive(Debug, Default)]
+pub struct ClockEstimator {
+    buckets: VecDeque<Bucket>,
+    line: Option<Line>,
+}
+
+impl ClockEstimator {
+    /// Takes a sample.
+    pub fn add(&mut self, crossing: Crossing) {
+        let index = crossing.sender_time().nanos().div_euclid(BUCKET_NANOS);
+        let place = self.buckets.binary_search_by_key(&index, |bucket| bucket.index);
+        let place = place.unwrap_or_else(|place| {
+            self.buckets.insert(place, Bucket { index, quickest: [None; 2] });
+            place
+        });
+        let best = &mut self.buckets[place].quickest[crossing.from as usize];
+        if best.is_none_or(|best| crossing.apparent_delay() < best.apparent_delay()) {
+            *best = Some(crossing);
+            if self.buckets.len() > BUCKETS {
+                self.buckets.pop_front();
+            }
+            self.line = self.fit(true).or_else(|| self.fit(false));
+        }
+    }
+
+    /// The estimate for `sender_time`, once there is any sample.
+    pub fn at(&self, sender_time: Timestamp) -> Option<Alignment> {
+        let Line { through, at, drift } = self.line?;
+        let drifted = drift * sender_time.nanos_since(through) as f64;
+        Some(Alignment { offset: at.offset.saturating_add(drifted as i64), ..at })
+    }
+
+    /// How much faster the receiver's clock runs, as a fraction.
+    pub fn drift(&self) -> Option<f64> {
+        self.line.map(|line| line.drift)
+    }
+
+    /// The span of time that the estimate rests on.
+    pub(crate) fn history(&self) -> Duration {
+        Duration::from_nanos(BUCKET_NANOS as u64) * self.buckets.len() as u32
+    }
+
+    /// Whether `later` falls in another bucket than `earlier`, or is the quicker of the two.
+    pub(crate) fn compare(earlier: &Crossing, later: &Crossing) -> Thinning {
+        let bucket = |it: &Crossing| it.sender_time().nanos().div_euclid(BUCKET_NANOS);
+        match (bucket(earlier) == bucket(later), later.apparent_delay() < earlier.apparent_delay())
+        {
+            (false, _) => Thinning::KeepBoth,
+            (true, true) => Thinning::KeepLater,
+            (true, false) => Thinning::KeepEarlier,
+        }
+    }
+
+    /// Weighted least squares, trusting a bucket less the slower its crossings were.
+    fn fit(&self, two_way: bool) -> Option<Line> {
+        let verdicts = self.buckets.iter().filter_map(|bucket| match bucket.quickest {
+            [Some(out), Some(back)] if two_way => {
+                let (there, home) = (out.apparent_delay(), back.apparent_delay());
+                let time = out.sent.shifted(back.arrived.nanos_since(out.sent) / 2);
+                Some((time, there / 2 - home / 2, there.saturating_add(home)))
+            }
+            [Some(out), _] if !two_way => Some((out.sent, out.apparent_delay(), 0)),
+            [None, Some(back)] if !two_way => {
+                Some((back.arrived, back.apparent_delay().saturating_neg(), 0))
+            }
+            _ => None,
+        });
+        let (through, base, _) = verdicts.clone().next_back()?;
+        let known_drift = self.drift().unwrap_or(0.0);
+        let points = verdicts.map(|(time, offset, round_trip)| {
+            let (time, offset) = (time.nanos_since(through) as f64, offset as f64 - base as f64);
+            let cost = if two_way { round_trip as f64 } else { offset - known_drift * time };
+            Point { time, offset, cost }
+        });
+        let least = points.clone().map(|point| point.cost).fold(f64::INFINITY, f64::min);
+        let weighted = points.map(|point| (((point.cost - least) / 2.0 + NOISE).powi(-2), point));
+        let sum = |of: &dyn Fn(&Point) -> f64| -> f64 {
+            weighted.clone().map(|(weight, point)| weight * of(&point)).sum()
+        };
+        let total = sum(&|_| 1.0);
+        let (time, offset) = (sum(&|it| it.time) / total, sum(&|it| it.offset) / total);
+        let spread = sum(&|it| (it.time - time).powi(2)) + TYPICAL_DRIFT.powi(-2);
+        let drift = sum(&|it| (it.time - time) * (it.offset - offset)) / spread;
+        let drift = drift.clamp(-MAX_DRIFT, MAX_DRIFT);
+        // Each bucket brackets the truth within half its round trip. To that comes the error of
+        // carrying the weighted middle of the samples forward at an estimated drift.
+        let bound = sum(&|it| it.cost) / total / 2.0 + NOISE - 3.0 * time / spread.sqrt();
+        let uncertainty = two_way.then(|| Duration::from_nanos(bound.max(NOISE) as u64));
+        let offset = base.saturating_add((offset - drift * time) as i64);
+        Some(Line { through, at: Alignment { offset, uncertainty }, drift })
+    }
+}
+
+/// Which of two successive crossings an estimator would use.
+#[expect(clippy::enum_variant_names, reason = "they read as verdicts")]
+pub(crate) enum Thinning {
+    KeepEarlier,
+    KeepLater,
+    KeepBoth,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: i64 = 1_000_000;
+    const LEAD: i64 = 7_200_000 * MS;
+
+    fn true_offset(time: i64) -> i64 {
+        LEAD + time / 5000
+    }
+
+    /// Runs sixty exchanges a second between clocks that are two hours and 200 ppm apart.
+    fn exchange(seconds: i64, delays: impl Fn(i64) -> (i64, Option<i64>)) -> (Alignment, i64) {
+        let mut estimator = ClockEstimator::default();
+        let at = Timestamp::from_nanos;
+        let end = seconds * 1000 * MS;
+        for time in (0..end).step_by(16_666_667) {
+            let (out, back) = delays(time);
+            let arrived = at(time + out + true_offset(time + out));
+            estimator.add(Crossing { from: Side::Sender, sent: at(time), arrived });
+            if let Some(back) = back {
+                let (sent, arrived) = (at(time + true_offset(time)), at(time + back));
+                estimator.add(Crossing { from: Side::Receiver, sent, arrived });
+            }
+        }
+        let estimate = estimator.at(at(end)).unwrap();
+        (estimate, estimate.offset - true_offset(end))
+    }
+
+    #[test]
+    fn follows_drift_and_ignores_slow_crossings() {
+        let queued = |time: i64| time / MS % 7 * 3 * MS;
+        let (_, error) = exchange(30, |time| (5 * MS + queued(time), Some(5 * MS)));
+        assert!(error.abs() < 30_000, "{error}");
+    }
+
+    #[test]
+    fn a_longer_path_is_not_taken_for_drift() {
+        let delay = |time| if time < 30_000 * MS { 5 * MS } else { 40 * MS };
+        for seconds in [31, 40, 49, 60] {
+            let (_, error) = exchange(seconds, |time| (delay(time), Some(delay(time))));
+            assert!(error.abs() < 1_000_000, "{error} after {seconds} s");
+        }
+    }
+
+    #[test]
+    fn the_uncertainty_covers_a_lopsided_path() {
+        let (estimate, error) = exchange(10, |_| (20 * MS, Some(0)));
+        assert!(error > 9 * MS && estimate.uncertainty.unwrap().as_nanos() as i64 >= error);
+    }
+
+    #[test]
+    fn one_direction_gives_the_drift_but_no_bound() {
+        let (estimate, error) = exchange(60, |_| (5 * MS, None));
+        assert_eq!(estimate.uncertainty, None);
+        assert!((error - 5 * MS).abs() < 100_000, "{error}");
+    }
+}

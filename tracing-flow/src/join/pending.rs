@@ -1,0 +1,207 @@
+use std::time::Duration;
+
+use crate::event::OfFrame;
+use crate::{Fact, Mark, Outcome, Repaired, Side, Step, StreamKey, Timeline, Timestamp};
+
+/// Bounds a frame's memory, whatever a pipeline or a peer emits.
+const MAX_MARKS: usize = 64;
+const MAX_REPAIRS: usize = 32;
+
+/// A frame whose events are still arriving, in any order, each on its own host's clock.
+#[derive(Debug)]
+pub(super) struct Pending {
+    timeline: Timeline,
+    /// A bit for each built-in step seen, by rank.
+    seen: u32,
+    /// When its latest event arrived.
+    pub(super) touched: Timestamp,
+}
+
+impl Pending {
+    pub(super) fn new(stream: StreamKey, serial: i64) -> Self {
+        Self { timeline: Timeline::new(stream, serial), seen: 0, touched: Timestamp::MIN }
+    }
+
+    /// Takes an event. One that was seen before changes nothing.
+    pub(super) fn add(&mut self, side: Side, at: Timestamp, what: OfFrame) {
+        match what {
+            OfFrame::Step(step) => self.mark(step, side, at),
+            OfFrame::Dropped(reason) => {
+                self.timeline.drop_reason.get_or_insert(reason);
+                self.mark(Step::Dropped, side, at);
+            }
+            OfFrame::Fact(fact, value) => self.timeline.facts.set(fact, value),
+            OfFrame::Repair(repair, packets) => self.repair(Repaired { repair, side, at, packets }),
+            OfFrame::Renumbered(id) => self.timeline.frame = Some(id),
+        }
+    }
+
+    fn mark(&mut self, step: Step, side: Side, at: Timestamp) {
+        let marks = &self.timeline.marks;
+        let fresh = match step.rank() {
+            Some(_) => !self.has(step),
+            None => marks.len() < MAX_MARKS && marks.iter().all(|mark| mark.step != step),
+        };
+        if fresh {
+            self.seen |= step.rank().map_or(0, |rank| 1 << rank);
+            self.timeline.place(Mark { step, side, at, clamped_by: Duration::ZERO });
+        }
+    }
+
+    fn repair(&mut self, done: Repaired) {
+        let repairs = &mut self.timeline.repairs;
+        if repairs.contains(&done) {
+            return;
+        }
+        // Past the bound, repairs lose their own times but still count.
+        let full = repairs.len() >= MAX_REPAIRS;
+        match repairs.iter_mut().rfind(|earlier| full && earlier.repair == done.repair) {
+            Some(earlier) => earlier.packets = earlier.packets.saturating_add(done.packets),
+            None => repairs.push(done),
+        }
+    }
+
+    pub(super) fn has(&self, step: Step) -> bool {
+        step.rank().is_some_and(|rank| self.seen & 1 << rank != 0)
+    }
+
+    pub(super) fn has_fate(&self) -> bool {
+        self.timeline.fate.is_some()
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.has(Step::PlayedOut) || self.has(Step::Dropped)
+    }
+
+    /// The marks so far, on their own hosts' clocks.
+    pub(super) fn marks(&self) -> &[Mark] {
+        &self.timeline.marks
+    }
+
+    /// Forgets what `side` marked. Returns how many marks that was.
+    pub(super) fn forget(&mut self, side: Side) -> usize {
+        let Timeline { marks, input, fate, repairs, .. } = &mut self.timeline;
+        let before = marks.len();
+        marks.retain(|mark| mark.side != side);
+        repairs.retain(|done| done.side != side);
+        input.take_if(|mark| mark.side == side);
+        fate.take_if(|mark| mark.side == side);
+        self.seen = marks.iter().filter_map(|mark| mark.step.rank()).map(|rank| 1 << rank).sum();
+        before - marks.len()
+    }
+
+    /// Moves each side's times by its `shift`, puts the marks in order and decides the outcome.
+    /// A frame of which only facts are known has no timeline.
+    pub(super) fn seal(self, shift: [i64; 2], uncertainty: Option<Duration>) -> Option<Timeline> {
+        let outcome = match self.timeline.fate {
+            _ if self.has(Step::PlayedOut) => Outcome::Played,
+            _ if self.has(Step::Dropped) => Outcome::Dropped,
+            Some(Mark { step: Step::Cancelled, .. }) => Outcome::Cancelled,
+            _ => Outcome::Unfinished,
+        };
+        let mut timeline = Timeline { outcome, shift, uncertainty, ..self.timeline };
+        if outcome == Outcome::Played {
+            timeline.marks.retain(|mark| mark.step != Step::Dropped);
+            timeline.drop_reason = None;
+        }
+        let beside = timeline.input.iter_mut().chain(&mut timeline.fate);
+        for mark in timeline.marks.iter_mut().chain(beside) {
+            mark.at = mark.at.shifted(shift[mark.side as usize]);
+        }
+        for done in &mut timeline.repairs {
+            done.at = done.at.shifted(shift[done.side as usize]);
+        }
+        timeline.repairs.sort_by_key(|done| (done.at, done.repair));
+        for fact in Fact::ALL.iter().filter(|fact| fact.is_time()) {
+            if let Some(time) = timeline.facts.time(*fact) {
+                timeline.facts.set(*fact, time.shifted(shift[Side::Receiver as usize]).nanos());
+            }
+        }
+        put_in_order(&mut timeline.marks);
+        let mut floor = timeline.marks.first()?.at;
+        for mark in &mut timeline.marks {
+            floor = clamp(mark, floor);
+        }
+        if let (Some(enqueued), Some(fate)) = (timeline.at(Step::Enqueued), &mut timeline.fate) {
+            clamp(fate, enqueued);
+        }
+        Some(timeline)
+    }
+}
+
+/// Built-in steps go by rank. The pipeline's own go by time, inside the flow's two ends.
+fn put_in_order(marks: &mut [Mark]) {
+    marks.sort_by_key(|mark| (mark.step.rank().unwrap_or(usize::MAX), mark.at));
+    for index in marks.partition_point(|mark| mark.step.rank().is_some())..marks.len() {
+        let at = marks[index].at;
+        let follows = |mark: &Mark| match mark.step {
+            Step::Capture => false,
+            Step::PlayedOut | Step::Dropped => true,
+            _ => mark.at > at,
+        };
+        let place = marks[..index].iter().position(follows).unwrap_or(index);
+        marks[place..=index].rotate_right(1);
+    }
+}
+
+fn clamp(mark: &mut Mark, floor: Timestamp) -> Timestamp {
+    mark.clamped_by = floor - mark.at;
+    mark.at = mark.at.max(floor);
+    mark.at
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DropReason;
+
+    fn sealed(events: &[(OfFrame, i64)]) -> Timeline {
+        let mut frame = Pending::new(StreamKey(1), 0);
+        for &(what, at) in events {
+            frame.add(Side::Sender, Timestamp::from_nanos(at), what);
+        }
+        frame.seal([0; 2], None).unwrap()
+    }
+
+    fn steps(steps: &[(Step, i64)]) -> Timeline {
+        sealed(&steps.iter().map(|&(step, at)| (OfFrame::Step(step), at)).collect::<Vec<_>>())
+    }
+
+    fn stages(timeline: &Timeline) -> Vec<(&str, u128)> {
+        timeline.stages().map(|stage| (stage.name, stage.duration.as_nanos())).collect()
+    }
+
+    #[test]
+    fn stages_run_from_the_previous_recorded_step_whatever_the_order_of_arrival() {
+        let frame = steps(&[
+            (Step::PlayedOut, 50),
+            (Step::custom("upscale"), 30),
+            (Step::Capture, 0),
+            (Step::DecodeEnd, 20),
+            (Step::DecodeEnd, 25),
+            (Step::custom("denoise"), 5),
+        ]);
+        let expected = [("denoise", 5), ("decode", 15), ("upscale", 10), ("present_wait", 20)];
+        assert_eq!(stages(&frame), expected);
+    }
+
+    #[test]
+    fn a_mark_stamped_too_early_is_clamped_and_counted() {
+        let frame = steps(&[(Step::Capture, 0), (Step::Sent, 10), (Step::Complete, 7)]);
+        assert_eq!(stages(&frame), [("send_queue", 10), ("network", 0)]);
+        assert_eq!((frame.clamped(), frame.marks[2].clamped_by.as_nanos()), (1, 3));
+    }
+
+    #[test]
+    fn the_outcome_is_the_first_that_applies() {
+        let events = [
+            (OfFrame::Step(Step::Capture), 0),
+            (OfFrame::Step(Step::Cancelled), 1),
+            (OfFrame::Dropped(DropReason::Expired), 2),
+            (OfFrame::Step(Step::PlayedOut), 3),
+        ];
+        let outcomes = [1, 2, 3, 4].map(|count| sealed(&events[..count]).outcome);
+        assert!(outcomes.iter().eq(Outcome::ALL.iter().rev()));
+        assert_eq!(sealed(&events).at(Step::Dropped), None);
+    }
+}

@@ -1,0 +1,236 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use super::clocks::{Clocks, Shift};
+use super::pending::Pending;
+use crate::event::{OfFrame, OfStream};
+use crate::{Crossing, Host, Playback, Record, Side, Step, StreamInfo, StreamKey, Timestamp};
+
+/// A frame that has ended waits this long for events that other threads still hold.
+const SETTLE: Duration = Duration::from_millis(100);
+
+/// A sent frame waits this long for a receiver that has not shown itself so far.
+const AWAIT_RECEIVER: Duration = Duration::from_secs(1);
+
+/// A frame that never ends is let go after this: twice Cast's longest playout delay.
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The most frames, and the most other events, that a stream holds back: about 16 MB.
+const MAX_HELD: usize = 16_384;
+
+/// Something to record that is not a frame.
+#[derive(Debug)]
+pub(super) enum Notice {
+    Said(OfStream),
+    Clock(Crossing),
+}
+
+/// One stream's events on their way to becoming records.
+#[derive(Debug)]
+pub(super) struct Stream {
+    key: StreamKey,
+    /// Unique in the recording. It is settled when the stream's first record goes out.
+    pub(super) name: Option<String>,
+    pub(super) wanted_name: Option<String>,
+    pub(super) session: u64,
+    hosts: [Option<Host>; 2],
+    info: Option<StreamInfo>,
+    notices: VecDeque<(Side, Timestamp, Notice)>,
+    /// By serial, so that unnumbered frames come first, newest first.
+    frames: BTreeMap<i64, Box<Pending>>,
+    released_through: i64,
+    opened: Timestamp,
+    pub(super) touched: Timestamp,
+    paused: bool,
+    resumed: Timestamp,
+    ended: [bool; 2],
+    has_receiver: bool,
+    has_fates: bool,
+}
+
+impl Stream {
+    pub(super) fn new(key: StreamKey, now: Timestamp) -> Self {
+        Self {
+            key,
+            name: None,
+            wanted_name: None,
+            session: key.0,
+            hosts: [None; 2],
+            info: None,
+            notices: VecDeque::new(),
+            frames: BTreeMap::new(),
+            released_through: -1,
+            opened: now,
+            touched: now,
+            paused: false,
+            resumed: Timestamp::MIN,
+            ended: [false; 2],
+            has_receiver: false,
+            has_fates: false,
+        }
+    }
+
+    /// Takes an event of a frame. Returns `false` if that frame's timeline has gone out.
+    pub(super) fn add(&mut self, side: Side, at: Timestamp, serial: i64, what: OfFrame) -> bool {
+        if (0..=self.released_through).contains(&serial) {
+            return false;
+        }
+        let frame = self.frames.entry(serial);
+        let frame = frame.or_insert_with(|| Box::new(Pending::new(self.key, serial)));
+        frame.add(side, at, what);
+        frame.touched = self.touched;
+        self.has_receiver |= side == Side::Receiver;
+        self.has_fates |= frame.has(Step::Enqueued);
+        true
+    }
+
+    pub(super) fn notify(&mut self, side: Side, at: Timestamp, notice: Notice) {
+        match &notice {
+            Notice::Said(OfStream::Info(described)) => {
+                let (info, host) = &**described;
+                self.hosts[side as usize] = Some(*host);
+                self.session = info.session.unwrap_or(self.session);
+                self.wanted_name = self.wanted_name.take().or_else(|| info.name.clone());
+                self.has_receiver |= side == Side::Receiver;
+            }
+            Notice::Said(OfStream::Playback(Playback::Pause)) => self.paused = true,
+            Notice::Said(OfStream::Playback(Playback::Resume)) => {
+                (self.paused, self.resumed) = (false, self.touched);
+            }
+            Notice::Said(OfStream::Playback(Playback::End)) => self.ended[side as usize] = true,
+            _ => {}
+        }
+        self.notices.push_back((side, at, notice));
+    }
+
+    /// The side whose clock is not the recording's. Where neither end runs on the recording's
+    /// host, the sender's clock is taken for the recording's.
+    pub(super) fn remote_side(&self, recorder: Host) -> Option<Side> {
+        match self.hosts {
+            [Some(sender), Some(receiver)] if sender.id != receiver.id => {
+                Some(if receiver.id == recorder.id { Side::Sender } else { Side::Receiver })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.frames.len().max(self.notices.len()) > MAX_HELD
+    }
+
+    /// Whether both ends have said goodbye, and nothing is left or has come for a long while.
+    pub(super) fn is_over(&self, now: Timestamp) -> bool {
+        let ended = (0..2).all(|side| self.ended[side] || self.hosts[side].is_none());
+        let empty = self.frames.is_empty() && self.notices.is_empty();
+        ended && self.ended.contains(&true) && empty && now - self.touched > TIMEOUT
+    }
+
+    /// Whether it is too soon to put this stream on the recording's clock.
+    pub(super) fn awaits_clocks(&self, now: Timestamp, view: &ClockView<'_>) -> bool {
+        let cold = view.remote.is_some() && !view.clocks.is_warm();
+        cold && now - self.opened < TIMEOUT && !self.is_full()
+    }
+
+    /// When the earliest frame that it holds began.
+    pub(super) fn earliest(&self, view: &ClockView<'_>) -> Option<Timestamp> {
+        self.frames.values().filter_map(|frame| view.begin(frame)).min()
+    }
+
+    /// The earliest time at which a frame that it holds may have been shown.
+    pub(super) fn horizon(&self, view: &ClockView<'_>) -> Option<Timestamp> {
+        let in_player = |frame: &&Pending| {
+            let reached = frame.marks().iter().any(|mark| mark.step >= Step::Ready);
+            reached && !frame.has(Step::Dropped)
+        };
+        let frame = self.frames.range(0..).map(|(_, frame)| &**frame).find(in_player)?;
+        frame.marks().iter().filter_map(|mark| view.time(mark.side, mark.at)).max()
+    }
+
+    /// Gives `out` everything but frames. Returns how many events could not be placed in time.
+    pub(super) fn release_notices(
+        &mut self,
+        view: &ClockView<'_>,
+        out: &mut impl FnMut(Record),
+    ) -> u64 {
+        let (stream, mut lost) = (self.key, 0);
+        if self.info.is_none() && self.hosts == [None; 2] {
+            let unknown = Box::new((StreamInfo::default(), view.recorder));
+            let at = self.earliest(view).unwrap_or(self.opened);
+            self.notices.push_front((Side::Sender, at, Notice::Said(OfStream::Info(unknown))));
+        }
+        for (side, at, notice) in self.notices.drain(..) {
+            let Some(at) = view.time(side, at) else {
+                lost += 1;
+                continue;
+            };
+            out(match notice {
+                Notice::Said(OfStream::Info(described)) => {
+                    let (said, host) = *described;
+                    let named = StreamInfo { name: self.name.clone(), ..said };
+                    let info = named.or(self.info.take().unwrap_or_default());
+                    Record::Stream { stream, side, host, at, info: self.info.insert(info).clone() }
+                }
+                Notice::Said(OfStream::Playback(change)) => {
+                    Record::Playback { stream, side, at, change }
+                }
+                Notice::Said(OfStream::Counter(name, value)) => {
+                    Record::Counter { stream, side, at, name, value }
+                }
+                Notice::Clock(crossing) => Record::Clock { stream, at, crossing },
+            });
+        }
+        lost
+    }
+
+    /// The next frame in the order of capture, if it is ready to go at `now`.
+    pub(super) fn next_ready(&self, now: Timestamp, view: &ClockView<'_>) -> Option<i64> {
+        let heads = [self.frames.range(..0).next_back(), self.frames.range(0..).next()];
+        let (&serial, frame) = match heads {
+            [Some(unnumbered), Some(numbered)] => {
+                std::cmp::min_by_key(numbered, unnumbered, |(_, frame)| view.begin(frame))
+            }
+            [unnumbered, numbered] => unnumbered.or(numbered)?,
+        };
+        let fate_known = frame.has_fate() || serial < 0 || !self.has_fates;
+        let wait = match (frame.has_ended(), fate_known) {
+            (true, true) => SETTLE,
+            _ if frame.has_fate() && !self.has_receiver => AWAIT_RECEIVER,
+            // Frames may sit in the player for as long as a pause lasts.
+            _ if self.paused => Duration::MAX,
+            _ => TIMEOUT,
+        };
+        (now >= frame.touched.max(self.resumed) + wait || self.is_full()).then_some(serial)
+    }
+
+    /// Takes the frame `serial` out.
+    pub(super) fn take(&mut self, serial: i64) -> Option<Pending> {
+        self.released_through = self.released_through.max(serial);
+        self.frames.remove(&serial).map(|frame| *frame)
+    }
+}
+
+/// How one stream's times are put on the recording's clock.
+pub(super) struct ClockView<'a> {
+    pub(super) recorder: Host,
+    pub(super) remote: Option<Side>,
+    pub(super) clocks: &'a Clocks,
+}
+
+impl ClockView<'_> {
+    /// `None` if the two ends run on different clocks and no round trip has compared them.
+    pub(super) fn shift(&self, side: Side, at: Timestamp) -> Option<Shift> {
+        self.remote.map_or(Some(Shift::default()), |remote| self.clocks.shift(remote, side, at))
+    }
+
+    fn time(&self, side: Side, at: Timestamp) -> Option<Timestamp> {
+        match self.remote == Some(side) {
+            true => Some(self.shift(side, at)?.apply(side, at)),
+            false => Some(at),
+        }
+    }
+
+    fn begin(&self, frame: &Pending) -> Option<Timestamp> {
+        let first = frame.marks().iter().min_by_key(|mark| mark.step)?;
+        self.time(first.side, first.at)
+    }
+}

@@ -1,0 +1,211 @@
+//! From `tracing` events to observers and a trace file, off the media path.
+
+mod fields;
+mod layer;
+mod pipeline;
+mod queues;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, Subscriber};
+use tracing_subscriber::Layer;
+use tracing_subscriber::registry::LookupSpan;
+
+pub(crate) use self::layer::report_starvation;
+use self::pipeline::{Output, Pipeline};
+use self::queues::Queues;
+use crate::{Observer, Timestamp};
+
+/// How often the background thread looks for events while they flow, and while they do not.
+const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+const IDLE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Why a recording is not complete.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecordError {
+    /// The trace could not be created, or could not be written to its end.
+    #[error("cannot write the trace {}", path.display())]
+    Write {
+        /// The trace's path.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A filter on the whole subscriber keeps flow events from the recording layer.
+    #[error(
+        "a filter hides flow events from the recorder: put the filter on your log layer with \
+         `.with_filter(..)`, or let `tracing_flow=trace` through"
+    )]
+    Starved,
+}
+
+/// Sets up a recording.
+pub struct Recorder {
+    output: Option<Output>,
+    observers: Vec<Box<dyn Observer>>,
+    span_level: LevelFilter,
+}
+
+impl Recorder {
+    /// A recorder with no file and no observers.
+    pub fn new() -> Self {
+        Self { output: None, observers: Vec::new(), span_level: LevelFilter::INFO }
+    }
+
+    /// Writes a Perfetto trace to `path` as frames finish. The file is created now, so that a
+    /// bad path fails here.
+    pub fn file(self, path: impl AsRef<Path>) -> Result<Self, RecordError> {
+        let path = path.as_ref().to_owned();
+        match File::create(&path) {
+            Ok(file) => Ok(Self { output: Some(Output::new(path, file)), ..self }),
+            Err(source) => Err(RecordError::Write { path, source }),
+        }
+    }
+
+    /// Shows every record to `observer`, on the background thread.
+    pub fn observer(mut self, observer: impl Observer + 'static) -> Self {
+        self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Sets which of the embedder's own spans and events enter the trace. The default is INFO.
+    pub fn spans(self, span_level: LevelFilter) -> Self {
+        Self { span_level, ..self }
+    }
+
+    /// Starts the background thread. Install the layer, and keep the recording until the end.
+    ///
+    /// A thread that emits never waits: its events go into a queue of its own, and those that
+    /// overflow it are counted as lost.
+    pub fn start<S>(self) -> (impl Layer<S> + use<S>, Recording)
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let span_level = self.span_level;
+        let shared = self.share(Some(Queues::new()));
+        shared.pipeline.lock().begin(Timestamp::now());
+        let worker = Arc::clone(&shared);
+        let thread = std::thread::Builder::new().name("tracing-flow".into());
+        let thread = thread.spawn(move || worker.run()).expect("cannot start a thread");
+        shared.queues.iter().for_each(|queues| queues.wake_by(thread.thread().clone()));
+        let layer = layer::build(Arc::clone(&shared), span_level);
+        (layer, Recording { shared, thread: Some(thread), _second_dispatcher: None })
+    }
+
+    /// As [`start`](Self::start), for tests: each event is handled on the thread that emits it,
+    /// so none is lost, and time is what the events say it is, so it may be simulated.
+    pub fn start_synchronous<S>(self) -> (impl Layer<S> + use<S>, Recording)
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let span_level = self.span_level;
+        let shared = self.share(None);
+        let second = Dispatch::new(tracing::subscriber::NoSubscriber::new());
+        let layer = layer::build(Arc::clone(&shared), span_level);
+        (layer, Recording { shared, thread: None, _second_dispatcher: Some(second) })
+    }
+
+    fn share(self, queues: Option<Queues>) -> Arc<Shared> {
+        let pipeline = Mutex::new(Pipeline::new(self.output, self.observers));
+        Arc::new(Shared { pipeline, queues, stopping: false.into(), starved: false.into() })
+    }
+}
+
+impl Default for Recorder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Recorder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Recorder").field("output", &self.output).finish_non_exhaustive()
+    }
+}
+
+/// What the layer, the background thread and the [`Recording`] have in common.
+struct Shared {
+    pipeline: Mutex<Pipeline>,
+    /// Absent in a synchronous recording.
+    queues: Option<Queues>,
+    stopping: AtomicBool,
+    starved: AtomicBool,
+}
+
+impl Shared {
+    fn run(&self) {
+        while !self.stopping.load(Ordering::Acquire) {
+            let busy = self.drain();
+            std::thread::park_timeout(if busy { BUSY_INTERVAL } else { IDLE_INTERVAL });
+        }
+    }
+
+    /// Moves everything that is queued through the pipeline. Returns whether there was anything.
+    fn drain(&self) -> bool {
+        let Some(queues) = &self.queues else { return false };
+        let (mut pipeline, now) = (self.pipeline.lock(), Timestamp::now());
+        let busy = queues.drain(&mut pipeline, now);
+        pipeline.release(now);
+        busy
+    }
+}
+
+/// A recording in progress. Dropping it finishes it, without a word on what went wrong.
+pub struct Recording {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    /// While only one dispatcher exists, `tracing` lets the first thread to reach an event decide
+    /// whether anyone wants it. A test without a subscriber would then silence one that has one.
+    _second_dispatcher: Option<Dispatch>,
+}
+
+impl Recording {
+    /// Releases the frames still held back, completes the trace, and says if anything is amiss.
+    ///
+    /// A write that fails, as on a full disk, is logged at once and returned here. Observers go
+    /// on regardless.
+    pub fn finish(mut self) -> Result<(), RecordError> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<(), RecordError> {
+        if self.shared.stopping.swap(true, Ordering::AcqRel) {
+            return Ok(());
+        }
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            if let Err(panic) = thread.join()
+                && !std::thread::panicking()
+            {
+                std::panic::resume_unwind(panic);
+            }
+        }
+        self.shared.drain();
+        self.shared.pipeline.lock().finish()?;
+        match self.shared.starved.load(Ordering::Relaxed) {
+            true => Err(RecordError::Starved),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}
+
+impl std::fmt::Debug for Recording {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Recording").finish_non_exhaustive()
+    }
+}
