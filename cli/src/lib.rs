@@ -1,1 +1,0 @@
-//! Stream frames with Cast Streaming, and explain their latency and every stutter.

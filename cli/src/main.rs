@@ -1,0 +1,32 @@
+//! The `castflow` command: arguments and printing. The crates that it calls do the work.
+
+mod completions;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Stream frames with Cast Streaming, and explain their latency and every stutter.
+///
+/// Exit status: 0 success, 1 failure, 2 bad usage, 3 a regression found by `compare`.
+#[derive(Debug, Parser)]
+#[command(name = "castflow", version)]
+enum Command {
+    Completions(completions::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Completions(args) => completions::run(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        // Whoever reads the output has had enough of it, as `head` does.
+        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+        if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
