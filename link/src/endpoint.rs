@@ -1,3 +1,4 @@
+use std::fmt;
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
@@ -43,11 +44,33 @@ struct Socket {
     local: SocketAddr,
     routes: Mutex<Routes>,
     strays: AtomicU64,
+    quic: OnceLock<Quic>,
+}
+
+/// Takes a QUIC datagram, and returns whether it was wanted.
+type TakeQuic = dyn Fn(Peer, &[u8]) -> bool + Send + Sync;
+
+struct Quic(Box<TakeQuic>);
+
+impl Quic {
+    /// QUIC sets the second bit of its first byte, and RTP and RTCP clear it (RFC 9443).
+    fn owns(datagram: &[u8]) -> bool {
+        datagram.first().is_some_and(|first| first & 0x40 != 0)
+    }
+}
+
+impl fmt::Debug for Quic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Quic").finish_non_exhaustive()
+    }
 }
 
 #[derive(Debug, Default)]
 struct Routes {
-    all: Vec<Arc<Route>>,
+    /// The links that hear one address and no other.
+    dedicated: FxHashMap<SocketAddr, Arc<Route>>,
+    /// The rest, to which datagrams are offered in turn.
+    open: Vec<Arc<Route>>,
     /// The link that last took datagrams from each address.
     latest: FxHashMap<SocketAddr, Arc<Route>>,
 }
@@ -58,11 +81,13 @@ struct Route {
     inbox: OnceLock<Weak<dyn Inbox>>,
 }
 
-#[derive(Debug, Clone, Copy)]
-struct Peer {
-    address: SocketAddr,
-    /// The address of ours that it reached. libcast takes replies from no other.
-    reached: Option<IpAddr>,
+/// The far end of a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Peer {
+    /// Its address.
+    pub address: SocketAddr,
+    /// The address of ours that it reached, if known. Peers take replies from no other.
+    pub reached: Option<IpAddr>,
 }
 
 impl Endpoint {
@@ -79,8 +104,8 @@ impl Endpoint {
         let _ = state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER);
         let _ = state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER);
         let (local, io) = (socket.local_addr()?, UdpSocket::from_std(socket)?);
-        let socket =
-            Arc::new(Socket { io, state, local, routes: Mutex::default(), strays: 0.into() });
+        let (routes, strays, quic) = Default::default();
+        let socket = Arc::new(Socket { io, state, local, routes, strays, quic });
         let reader = runtime.spawn(Arc::clone(&socket).read()).abort_handle();
         Ok(Self(Arc::new(Owner { socket, reader })))
     }
@@ -104,8 +129,39 @@ impl Endpoint {
     /// A link to whoever first sends a datagram that the link's inbox takes for its own.
     pub fn accept(&self) -> UdpLink {
         let route = Arc::new(Route::default());
-        self.0.socket.routes.lock().all.push(Arc::clone(&route));
+        self.0.socket.routes.lock().open.push(Arc::clone(&route));
         UdpLink { endpoint: self.clone(), route }
+    }
+
+    /// A link that hears all that comes from the address of `peer`, and nothing else. It takes
+    /// over from any earlier such link. However many there are, a datagram costs one look-up.
+    pub fn dedicate(&self, peer: Peer) -> UdpLink {
+        let route = Arc::new(Route { peer: peer.into(), inbox: OnceLock::new() });
+        self.0.socket.routes.lock().dedicated.insert(peer.address, Arc::clone(&route));
+        UdpLink { endpoint: self.clone(), route }
+    }
+
+    /// Shares the port with a QUIC stack, which must not grease the QUIC bit. Its datagrams go to
+    /// `take`, which says whether each was wanted, and it replies through
+    /// [`send_to`](Self::send_to). Only the first call has any effect.
+    pub fn divert_quic(&self, take: impl Fn(Peer, &[u8]) -> bool + Send + Sync + 'static) {
+        self.0.socket.quic.get_or_init(|| Quic(Box::new(take)));
+    }
+
+    /// Sends to `peer` as [`Link::send`] does.
+    pub fn send_to(&self, peer: Peer, datagrams: Datagrams<'_>) -> io::Result<()> {
+        let Socket { io, state, .. } = &*self.0.socket;
+        let at_once = datagrams.stride.max(1) * state.max_gso_segments();
+        datagrams.bytes.chunks(at_once).try_for_each(|contents| {
+            let transmit = Transmit {
+                destination: peer.address,
+                ecn: None,
+                contents,
+                segment_size: Some(datagrams.stride),
+                src_ip: peer.reached,
+            };
+            state.try_send(io.into(), &transmit)
+        })
     }
 
     /// How many datagrams no link has wanted.
@@ -139,12 +195,11 @@ impl Socket {
             let now = Timestamp::now();
             for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
                 let datagrams = Datagrams { bytes: &buffer[..meta.len], stride: meta.stride };
-                match self.deliver(now, meta, datagrams) {
-                    Some(inbox) if served.iter().any(|known| Arc::ptr_eq(known, &inbox)) => {}
-                    Some(inbox) => served.push(inbox),
-                    None => {
-                        _ = self.strays.fetch_add(datagrams.iter().len() as u64, Ordering::Relaxed)
-                    }
+                let peer = Peer { address: meta.addr, reached: meta.dst_ip };
+                if let Some(inbox) = self.sort(now, peer, datagrams)
+                    && !served.iter().any(|known| Arc::ptr_eq(known, &inbox))
+                {
+                    served.push(inbox);
                 }
             }
             tokio::task::yield_now().await;
@@ -152,33 +207,51 @@ impl Socket {
         }
     }
 
-    /// Offers `datagrams` to the link that had the last ones from there, and then to the others.
-    fn deliver(
-        &self,
-        now: Timestamp,
-        meta: &RecvMeta,
-        datagrams: Datagrams<'_>,
-    ) -> Option<Arc<dyn Inbox>> {
+    /// Parts QUIC from media, which GRO may have joined. Returns the inbox that took the media.
+    fn sort(&self, now: Timestamp, peer: Peer, datagrams: Datagrams<'_>) -> Option<Arc<dyn Inbox>> {
+        let quic = self.quic.get();
+        if let Some(Quic(take)) = quic {
+            self.stray(datagrams.iter().filter(|it| Quic::owns(it) && !take(peer, it)).count());
+        }
+        let media = || datagrams.iter().filter(|it| quic.is_none() || !Quic::owns(it));
+        media().next()?;
         let offer = |route: &Route| {
             let inbox = route.inbox.get()?.upgrade()?;
-            inbox.receive(now, &mut datagrams.iter()).then_some(inbox)
+            inbox.receive(now, &mut media()).then_some(inbox)
         };
-        let latest = self.routes.lock().latest.get(&meta.addr).cloned();
-        if let Some(inbox) = latest.as_deref().and_then(offer) {
-            return Some(inbox);
+        let dedicated = self.routes.lock().dedicated.get(&peer.address).cloned();
+        if let Some(route) = dedicated {
+            return offer(&route);
         }
-        let mut others = self.routes.lock().all.clone();
+        let inbox = self.find_taker(peer, offer);
+        if inbox.is_none() {
+            self.stray(media().count());
+        }
+        inbox
+    }
+
+    /// Makes an `offer` to the link that had the last datagrams from `from`, and then to others.
+    fn find_taker<T>(&self, from: Peer, offer: impl Fn(&Route) -> Option<T>) -> Option<T> {
+        let latest = self.routes.lock().latest.get(&from.address).cloned();
+        if let Some(taker) = latest.as_deref().and_then(&offer) {
+            return Some(taker);
+        }
+        let mut others = self.routes.lock().open.clone();
         others.retain(|route| {
             let may_be_its =
-                route.peer.get().is_none_or(|peer| peer.address.ip() == meta.addr.ip());
+                route.peer.get().is_none_or(|peer| peer.address.ip() == from.address.ip());
             may_be_its && latest.as_ref().is_none_or(|tried| !Arc::ptr_eq(tried, route))
         });
-        let (inbox, route) = others.into_iter().find_map(|route| Some((offer(&route)?, route)))?;
-        route.peer.get_or_init(|| Peer { address: meta.addr, reached: meta.dst_ip });
+        let (taker, route) = others.into_iter().find_map(|route| Some((offer(&route)?, route)))?;
+        route.peer.get_or_init(|| from);
         let latest = &mut self.routes.lock().latest;
         latest.retain(|_, known| !Arc::ptr_eq(known, &route));
-        latest.insert(meta.addr, route);
-        Some(inbox)
+        latest.insert(from.address, route);
+        Some(taker)
+    }
+
+    fn stray(&self, count: usize) {
+        self.strays.fetch_add(count as u64, Ordering::Relaxed);
     }
 }
 
@@ -201,18 +274,7 @@ impl Link for UdpLink {
 
     fn send(&self, datagrams: Datagrams<'_>) -> io::Result<()> {
         let peer = self.route.peer.get().ok_or(io::ErrorKind::NotConnected)?;
-        let Socket { io, state, .. } = &*self.endpoint.0.socket;
-        let at_once = datagrams.stride.max(1) * state.max_gso_segments();
-        datagrams.bytes.chunks(at_once).try_for_each(|contents| {
-            let transmit = Transmit {
-                destination: peer.address,
-                ecn: None,
-                contents,
-                segment_size: Some(datagrams.stride),
-                src_ip: peer.reached,
-            };
-            state.try_send(io.into(), &transmit)
-        })
+        self.endpoint.send_to(*peer, datagrams)
     }
 
     fn listen(&self, inbox: Weak<dyn Inbox>) {
@@ -223,7 +285,8 @@ impl Link for UdpLink {
 impl Drop for UdpLink {
     fn drop(&mut self) {
         let mut routes = self.endpoint.0.socket.routes.lock();
-        routes.all.retain(|route| !Arc::ptr_eq(route, &self.route));
+        routes.dedicated.retain(|_, route| !Arc::ptr_eq(route, &self.route));
+        routes.open.retain(|route| !Arc::ptr_eq(route, &self.route));
         routes.latest.retain(|_, route| !Arc::ptr_eq(route, &self.route));
     }
 }

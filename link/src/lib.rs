@@ -3,7 +3,8 @@
 //! Protocol logic lives in [`Machine`]s, which know no socket and no clock. A [`Driver`] runs one
 //! on tokio over a [`Link`], such as those that a UDP [`Endpoint`] hands out. A
 //! [`Simulation`](sim::Simulation) runs a pair of them over a seeded, faulty network on a virtual
-//! clock, where an hour passes in a second or two.
+//! clock, where an hour passes in a second or two. Links can be wrapped: [`Authenticated`] keeps
+//! out forged datagrams, and [`Impaired`] makes a good path bad.
 //!
 //! ```
 //! use castflow_link::{Endpoint, Link};
@@ -18,6 +19,7 @@
 //! # }
 //! ```
 
+mod authenticated;
 mod batch;
 mod driver;
 mod endpoint;
@@ -29,12 +31,13 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Weak;
 
+pub use authenticated::{Authenticated, LinkSecret, Rejected, Rejections};
 pub use batch::{Batch, Datagrams};
 pub use driver::Driver;
-pub use endpoint::{Endpoint, UdpLink};
+pub use endpoint::{Endpoint, Peer, UdpLink};
 pub use impaired::Impaired;
 pub use timer::Timer;
-pub use tracing_flow::Timestamp;
+pub use tracing_flow::{Side, Timestamp};
 
 /// The UDP payload that any path carries: IPv6's minimum MTU of 1280, less its headers.
 pub const SAFE_DATAGRAM: usize = 1232;
