@@ -1,10 +1,8 @@
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
-use serde_with::{DefaultOnError, DurationMilliSeconds, serde_as, skip_serializing_none};
+use serde_with::{DefaultOnError, serde_as, skip_serializing_none};
 
 use super::offer::{ADAPTIVE_PLAYOUT_DELAY, Additions};
-use crate::{Bitrate, Offer, Resolution, Ssrc, StreamOffer};
+use crate::{Constraints, Offer, Ssrc, StreamOffer};
 
 /// The streams that a receiver accepts, and where to send them.
 #[serde_as]
@@ -32,35 +30,6 @@ pub struct Answer {
     rtp_extensions: Vec<Vec<String>>,
     #[serde(rename = "castflow")]
     pub(super) additions: Option<Additions>,
-}
-
-/// What a receiver can play.
-#[skip_serializing_none]
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Constraints {
-    /// Its limits for audio.
-    pub audio: Option<StreamLimits>,
-    /// Its limits for video.
-    pub video: Option<StreamLimits>,
-}
-
-/// A receiver's limits for one kind of stream.
-#[serde_as]
-#[skip_serializing_none]
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct StreamLimits {
-    /// The highest bitrate.
-    #[serde_as(deserialize_as = "DefaultOnError")]
-    pub max_bit_rate: Option<Bitrate>,
-    /// The longest playout delay.
-    #[serde_as(as = "DefaultOnError<Option<DurationMilliSeconds>>")]
-    pub max_delay: Option<Duration>,
-    /// The largest picture.
-    #[serde_as(deserialize_as = "DefaultOnError")]
-    pub max_dimensions: Option<Resolution>,
 }
 
 impl Answer {

@@ -1,10 +1,12 @@
 //! OFFER and ANSWER, and what they agree on.
 
 mod answer;
+mod constraints;
 mod offer;
 
-pub use answer::{Answer, Constraints, StreamLimits};
+pub use answer::Answer;
 use aws_lc_rs::digest;
+pub use constraints::{Constraints, StreamLimits};
 pub use offer::{MediaKind, Offer, PlayoutDelay, Resolution, StreamOffer};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -15,6 +17,7 @@ use crate::Ssrc;
 #[skip_serializing_none]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "UPPERCASE", rename_all_fields = "camelCase")]
+#[expect(clippy::large_enum_variant, reason = "a session has one of each")]
 pub enum Message {
     /// From the sender.
     Offer {
@@ -84,7 +87,8 @@ pub enum NegotiationError {
 pub struct Negotiated {
     /// The accepted streams, audio first.
     pub streams: Vec<NegotiatedStream>,
-    /// Who sets the playout delay, and how.
+    /// Who sets the playout delay, and how. A fixed one is shorter than the streams' own
+    /// `target_delay` where the ANSWER's constraints demand it, and the sender must then say so.
     pub playout_delay: PlayoutDelay,
     /// Whether both ends are castflow, and so may use its additions to the protocol.
     pub extended: bool,
@@ -94,7 +98,8 @@ pub struct Negotiated {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct NegotiatedStream {
-    /// The stream as offered.
+    /// The stream as offered, with its bitrate, sizes, frame rate and channels cut down to the
+    /// ANSWER's constraints.
     pub offer: StreamOffer,
     /// The receiving end.
     pub receiver: Ssrc,
@@ -119,9 +124,10 @@ impl Negotiated {
             _ => {}
         }
         let mut streams: Vec<NegotiatedStream> = Vec::new();
+        let mut longest_delay = *PlayoutDelay::RANGE.end();
         for (&index, &receiver) in answer.send_indexes.iter().zip(&answer.ssrcs) {
             let offered = offer.streams.iter().find(|stream| stream.index == index);
-            let offer = offered.ok_or(NegotiationError::UnknownStream(index))?.clone();
+            let mut offer = offered.ok_or(NegotiationError::UnknownStream(index))?.clone();
             if !matches!(offer.payload_type, 96..=104 | 127) {
                 return Err(NegotiationError::PayloadType(offer.payload_type));
             }
@@ -133,14 +139,19 @@ impl Negotiated {
                     return Err(NegotiationError::DuplicateSsrc(receiver));
                 }
             }
+            if let Some(limits) = answer.constraints.as_ref().and_then(|all| all.of(offer.kind)) {
+                limits.apply(&mut offer);
+                let most = limits.max_delay.filter(|most| !most.is_zero());
+                longest_delay = longest_delay.min(most.unwrap_or(longest_delay));
+            }
             let event_log = answer.event_log.contains(&index);
             streams.push(NegotiatedStream { offer, receiver, event_log });
         }
         streams.sort_by_key(|stream| stream.offer.kind);
         let agreed = offer.additions.as_ref().filter(|_| answer.additions.is_some());
         let playout_delay = agreed.and_then(|additions| additions.playout_delay.map(Into::into));
-        let playout_delay =
-            playout_delay.unwrap_or(PlayoutDelay::Fixed(streams[0].offer.target_delay));
+        let playout_delay = playout_delay
+            .unwrap_or(PlayoutDelay::Fixed(streams[0].offer.target_delay.min(longest_delay)));
         Ok(Self { streams, playout_delay, extended: agreed.is_some() })
     }
 

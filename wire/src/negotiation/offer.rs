@@ -179,7 +179,7 @@ pub struct StreamOffer {
     bit_rate: Option<Bitrate>,
     #[serde_as(deserialize_as = "DefaultOnError")]
     #[serde(default)]
-    max_bit_rate: Option<Bitrate>,
+    pub(super) max_bit_rate: Option<Bitrate>,
     /// The video's frame rate, or its highest if that varies.
     #[serde_as(deserialize_as = "DefaultOnError")]
     #[serde(default, rename = "maxFrameRate")]
