@@ -1,6 +1,7 @@
 //! The `castflow` command: arguments and printing. The crates that it calls do the work.
 
 mod completions;
+mod devices;
 
 use std::io;
 use std::process::ExitCode;
@@ -13,11 +14,13 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(name = "castflow", version)]
 enum Command {
+    Devices(devices::Args),
     Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Devices(args) => devices::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {
