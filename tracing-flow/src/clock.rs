@@ -17,6 +17,13 @@ const NOISE: f64 = 50_000.0;
 /// The drift to expect of ordinary crystals. It steadies the fit while samples are few.
 const TYPICAL_DRIFT: f64 = 200e-6;
 
+/// How well a drift must be known to be remembered, and how far it is then expected to wander.
+/// It carries the estimate over stretches in which few crossings are quick.
+const SETTLED_DRIFT: f64 = 10e-6;
+
+/// A change of the round trip by more nanoseconds than this is a change of path.
+const PATH_CHANGE: i64 = 1_000_000;
+
 /// NTP slews no faster than this, so anything more is the path changing, not the clock.
 const MAX_DRIFT: f64 = 1000e-6;
 
@@ -56,10 +63,17 @@ pub struct Alignment {
     pub uncertainty: Option<Duration>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Bucket {
     index: i64,
     quickest: [Option<Crossing>; 2],
+}
+
+impl Bucket {
+    fn round_trip(&self) -> Option<i64> {
+        let [out, back] = self.quickest;
+        Some(out?.apparent_delay().saturating_add(back?.apparent_delay()))
+    }
 }
 
 /// One bucket's verdict, relative to the newest so that `f64` keeps every nanosecond.
@@ -75,13 +89,25 @@ struct Line {
     through: Timestamp,
     at: Alignment,
     drift: f64,
+    /// Whether the samples alone pin the drift down to [`SETTLED_DRIFT`].
+    is_settled: bool,
+}
+
+impl Line {
+    fn at(&self, sender_time: Timestamp) -> Alignment {
+        let drifted = self.drift * sender_time.nanos_since(self.through) as f64;
+        Alignment { offset: self.at.offset.saturating_add(drifted as i64), ..self.at }
+    }
 }
 
 /// Estimates offset and drift with a line through the quickest crossings of recent seconds.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct ClockEstimator {
     buckets: VecDeque<Bucket>,
     line: Option<Line>,
+    /// The latest line that rested on both directions.
+    two_way: Option<Line>,
+    settled_drift: Option<f64>,
 }
 
 impl ClockEstimator {
@@ -97,17 +123,42 @@ impl ClockEstimator {
         if best.is_none_or(|best| crossing.apparent_delay() < best.apparent_delay()) {
             *best = Some(crossing);
             if self.buckets.len() > BUCKETS {
-                self.buckets.pop_front();
+                self.forget_oldest();
             }
-            self.line = self.fit(true).or_else(|| self.fit(false));
+            let two_way = self.fit(true);
+            self.line = two_way.or_else(|| self.fit(false));
+            self.two_way = two_way.or(self.two_way);
+            let settled = self.line.filter(|line| line.is_settled);
+            self.settled_drift = settled.map(|line| line.drift).or(self.settled_drift);
+        }
+    }
+
+    /// A bucket in which the path grew longer may be quick one way only. It must not be left as
+    /// the quickest, so it goes with the last one from before the change.
+    fn forget_oldest(&mut self) {
+        let before = self.buckets.pop_front().and_then(|bucket| bucket.round_trip());
+        let during = self.buckets.front().and_then(Bucket::round_trip);
+        let after = self.buckets.iter().skip(1).filter_map(Bucket::round_trip).min();
+        let grew = |from: i64, to: i64| to.saturating_sub(from) > PATH_CHANGE;
+        if let (Some(before), Some(during), Some(after)) = (before, during, after)
+            && grew(before, during)
+            && grew(during, after)
+        {
+            self.buckets.pop_front();
         }
     }
 
     /// The estimate for `sender_time`, once there is any sample.
     pub fn at(&self, sender_time: Timestamp) -> Option<Alignment> {
-        let Line { through, at, drift } = self.line?;
-        let drifted = drift * sender_time.nanos_since(through) as f64;
-        Some(Alignment { offset: at.offset.saturating_add(drifted as i64), ..at })
+        Some(self.line?.at(sender_time))
+    }
+
+    /// An offset and its uncertainty from both directions, even if one has since fallen silent.
+    pub(crate) fn bounded_at(&self, sender_time: Timestamp) -> Option<(i64, Duration)> {
+        let line = self.two_way?;
+        let Alignment { offset, uncertainty } = line.at(sender_time);
+        let wander = if self.settled_drift.is_some() { SETTLED_DRIFT } else { TYPICAL_DRIFT };
+        Some((offset, uncertainty?.saturating_add((sender_time - line.through).mul_f64(wander))))
     }
 
     /// How much faster the receiver's clock runs, as a fraction.
@@ -159,15 +210,20 @@ impl ClockEstimator {
         };
         let total = sum(&|_| 1.0);
         let (time, offset) = (sum(&|it| it.time) / total, sum(&|it| it.offset) / total);
-        let spread = sum(&|it| (it.time - time).powi(2)) + TYPICAL_DRIFT.powi(-2);
-        let drift = sum(&|it| (it.time - time) * (it.offset - offset)) / spread;
+        let (expected, within) =
+            self.settled_drift.map_or((0.0, TYPICAL_DRIFT), |drift| (drift, SETTLED_DRIFT));
+        let (evidence, belief) = (sum(&|it| (it.time - time).powi(2)), within.powi(-2));
+        let spread = evidence + belief;
+        let drift =
+            (sum(&|it| (it.time - time) * (it.offset - offset)) + belief * expected) / spread;
         let drift = drift.clamp(-MAX_DRIFT, MAX_DRIFT);
         // Each bucket brackets the truth within half its round trip. To that comes the error of
         // carrying the weighted middle of the samples forward at an estimated drift.
         let bound = sum(&|it| it.cost) / total / 2.0 + NOISE - 3.0 * time / spread.sqrt();
         let uncertainty = two_way.then(|| Duration::from_nanos(bound.max(NOISE) as u64));
         let offset = base.saturating_add((offset - drift * time) as i64);
-        Some(Line { through, at: Alignment { offset, uncertainty }, drift })
+        let is_settled = evidence > SETTLED_DRIFT.powi(-2);
+        Some(Line { through, at: Alignment { offset, uncertainty }, drift, is_settled })
     }
 }
 
@@ -218,9 +274,9 @@ mod tests {
     #[test]
     fn a_longer_path_is_not_taken_for_drift() {
         let delay = |time| if time < 30_000 * MS { 5 * MS } else { 40 * MS };
-        for seconds in [31, 40, 49, 60] {
+        for seconds in 31..=60 {
             let (_, error) = exchange(seconds, |time| (delay(time), Some(delay(time))));
-            assert!(error.abs() < 1_000_000, "{error} after {seconds} s");
+            assert!(error.abs() < 250_000, "{error} after {seconds} s");
         }
     }
 

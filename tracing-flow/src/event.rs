@@ -1,3 +1,7 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
 use crate::{Host, Label, Side, Step, StreamInfo, StreamKey, Timestamp, named_enum};
 
 named_enum! {
@@ -68,7 +72,7 @@ named_enum! {
 }
 
 /// A change in what a stream is doing.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Playback {
     /// The picture stands still on purpose.
     Pause,
@@ -113,7 +117,9 @@ pub(crate) struct Event {
     pub(crate) what: What,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+/// The order of the variants, here and in the types within, is part of the format of
+/// [`Exchange`](crate::Exchange)'s batches.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum What {
     /// Frames that never got an id have negative numbers.
     Frame(i64, OfFrame),
@@ -122,7 +128,13 @@ pub(crate) enum What {
     Crossed(Timestamp),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+impl What {
+    pub(crate) fn info(info: StreamInfo, host: Host) -> Self {
+        Self::Stream(OfStream::Info(Box::new((info, host))))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum OfFrame {
     Step(Step),
     Dropped(DropReason),
@@ -132,9 +144,11 @@ pub(crate) enum OfFrame {
     Renumbered(u64),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum OfStream {
     Info(Box<(StreamInfo, Host)>),
     Playback(Playback),
     Counter(Label, f64),
+    /// So many events are missing from the stretch that begins here and lasts so long.
+    Unknown(u64, Duration),
 }

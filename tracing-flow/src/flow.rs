@@ -1,3 +1,4 @@
+use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use crate::timestamp::nanos;
@@ -23,9 +24,9 @@ macro_rules! emit {
 /// Every event takes its time as an argument, so any of them can be back-dated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Flow {
-    key: StreamKey,
-    side: Side,
-    host: Host,
+    pub(crate) key: StreamKey,
+    pub(crate) side: Side,
+    pub(crate) host: Host,
 }
 
 impl Flow {
@@ -35,6 +36,10 @@ impl Flow {
     }
 
     /// Opens one end of the stream `key`, whose times are on the clock of `host`.
+    ///
+    /// That may be another machine's end, as when a sender marks the steps that a device's log
+    /// tells it of. Frames then wait up to ten seconds for those steps. Their times are aligned
+    /// by the samples that both ends give to [`crossed`](Self::crossed).
     pub fn open_end(
         key: StreamKey,
         side: Side,
@@ -87,6 +92,12 @@ impl Flow {
         emit!(self, arrived, sent_ns = sent.nanos());
     }
 
+    /// Says that about so many of this end's `events` are missing `during` a stretch, as after a
+    /// gap in a device's log. What was shown then counts as unknown, and not as frozen.
+    pub fn unknown(&self, during: Range<Timestamp>, events: u64) {
+        emit!(self, during.start, missing = events, for_ns = nanos(during.end - during.start));
+    }
+
     /// The frame `id`. Ids must rise in the order of capture, and need not be consecutive.
     #[inline]
     pub fn frame(&self, id: u64) -> FrameFlow {
@@ -103,9 +114,9 @@ impl Flow {
 /// One frame at one end of a stream.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FrameFlow {
-    key: StreamKey,
-    side: Side,
-    frame: i64,
+    pub(crate) key: StreamKey,
+    pub(crate) side: Side,
+    pub(crate) frame: i64,
 }
 
 impl FrameFlow {

@@ -27,6 +27,7 @@
 
 mod clock;
 mod event;
+mod exchange;
 mod flow;
 mod join;
 mod observer;
@@ -39,10 +40,11 @@ mod timestamp;
 
 pub use clock::{Alignment, ClockEstimator, Crossing};
 pub use event::{DropReason, Fact, Playback, Repair};
+pub use exchange::{Exchange, ImportError};
 pub use flow::{Flow, FrameFlow};
 pub use observer::{Annotation, Observer, Overlay, Record, Value};
 pub use perfetto::{ReadError, TraceEnd, read_trace};
-pub use record::{RecordError, Recorder, Recording};
+pub use record::{OfflineRecording, RecordError, Recorder, Recording};
 pub use step::{Label, Step};
 pub use stream::{Host, Kind, PlayoutTimes, Side, StreamInfo, StreamKey};
 pub use timeline::{Facts, Mark, Outcome, Repaired, Stage, Timeline};
@@ -58,6 +60,7 @@ macro_rules! named_enum {
     }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         $vis enum $name { $($(#[$doc])* $variant,)* }
 
         impl $name {

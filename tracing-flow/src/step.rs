@@ -3,6 +3,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use arrayvec::ArrayString;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A short name that is copied, not allocated.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,12 +35,24 @@ impl fmt::Debug for Label {
     }
 }
 
+impl Serialize for Label {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Label {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| Self::new(&text))
+    }
+}
+
 macro_rules! steps {
     ($($(#[$doc:meta])* $variant:ident = $name:literal, $stage:expr;)*) => {
         /// A point in a frame's journey. Most end the stage that they are named after.
         ///
         /// Built-in steps compare in the order in which a frame passes them.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Step {
             $($(#[$doc])* $variant,)*
             /// The end of a stage of the pipeline's own.

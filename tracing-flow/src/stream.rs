@@ -2,10 +2,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::named_enum;
 
 /// Names a stream among all others, in any session. Both of its ends use the same key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamKey(pub u64);
 
 impl StreamKey {
@@ -56,7 +58,7 @@ named_enum! {
 }
 
 /// A process with a monotonic clock of its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Host {
     /// Tells it from every other.
     pub id: u64,
@@ -79,7 +81,7 @@ impl Default for Host {
 }
 
 /// What is known of a stream. Each end fills in what it knows, and again when that changes.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct StreamInfo {
     /// What people call it. A recording numbers streams that share a name.
     pub name: Option<String>,

@@ -5,7 +5,19 @@ use std::time::{Duration, Instant, SystemTime};
 /// A moment on one host's monotonic clock: on Unix, nanoseconds of `CLOCK_MONOTONIC`.
 ///
 /// Arithmetic saturates, so no timestamp from a peer or a file can cause a panic.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Timestamp(i64);
 
 /// An `Instant` and the same moment as a timestamp.
@@ -78,6 +90,11 @@ pub(crate) fn nanos(span: Duration) -> i64 {
     span.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
+/// So many `nanos`, or none if they are negative.
+pub(crate) fn duration(nanos: i64) -> Duration {
+    Duration::from_nanos(nanos.max(0) as u64)
+}
+
 impl From<Instant> for Timestamp {
     fn from(instant: Instant) -> Self {
         let (anchor, at) = *ANCHOR;
@@ -112,7 +129,7 @@ impl Sub for Timestamp {
     type Output = Duration;
 
     fn sub(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.nanos_since(earlier).max(0) as u64)
+        duration(self.nanos_since(earlier))
     }
 }
 

@@ -54,14 +54,14 @@ impl Clocks {
             Side::Sender => at,
             // Drift is so slight that two rounds settle it, however far apart the clocks are.
             Side::Receiver => (0..2).try_fold(at, |guess, _| {
-                Some(at.shifted(self.estimator.at(guess)?.offset.saturating_neg()))
+                Some(at.shifted(self.estimator.bounded_at(guess)?.0.saturating_neg()))
             })?,
         };
-        let alignment = self.estimator.at(sender_time)?;
+        let (offset, uncertainty) = self.estimator.bounded_at(sender_time)?;
         let by_side = match remote {
-            Side::Sender => [alignment.offset, 0],
-            Side::Receiver => [0, alignment.offset.saturating_neg()],
+            Side::Sender => [offset, 0],
+            Side::Receiver => [0, offset.saturating_neg()],
         };
-        Some(Shift { by_side, uncertainty: Some(alignment.uncertainty?) })
+        Some(Shift { by_side, uncertainty: Some(uncertainty) })
     }
 }

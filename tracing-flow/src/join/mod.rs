@@ -4,24 +4,24 @@ mod clocks;
 mod pending;
 mod stream;
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::clocks::{Clocks, Shift};
 pub(crate) use self::stream::TIMEOUT;
 use self::stream::{ClockView, Notice, Stream};
 use crate::event::{Event, OfFrame, What};
-use crate::{Crossing, Host, Record, Step, StreamKey, Timestamp};
+use crate::{Crossing, Host, Record, Side, Step, StreamKey, Timestamp};
 
 /// Holds each frame back until it ends or times out.
 ///
 /// Its `now` is the time at which events reach it, on the recording's clock.
 #[derive(Debug)]
 pub(crate) struct Join {
-    recorder: Host,
-    unix_offset: i64,
-    streams: BTreeMap<StreamKey, Stream>,
+    pub(crate) recorder: Host,
+    pub(crate) unix_offset: i64,
+    streams: FxHashMap<StreamKey, Stream>,
     sessions: FxHashMap<u64, Clocks>,
     /// How many streams have been given each name.
     names: FxHashMap<String, u32>,
@@ -37,7 +37,7 @@ impl Join {
         Self {
             recorder,
             unix_offset,
-            streams: BTreeMap::new(),
+            streams: FxHashMap::default(),
             sessions: FxHashMap::default(),
             names: FxHashMap::default(),
             has_origin: false,
@@ -71,7 +71,23 @@ impl Join {
 
     /// Counts events that never reached the join.
     pub(crate) fn lose(&mut self, events: u64) {
-        self.lost += events;
+        self.lost = self.lost.saturating_add(events);
+    }
+
+    /// Learns that the events of the stream's `side` come from another recording.
+    pub(crate) fn expect_peer(&mut self, key: StreamKey, side: Side, now: Timestamp) {
+        self.streams.entry(key).or_insert_with(|| Stream::new(key, now)).expect_peer(side);
+    }
+
+    /// Learns that no more of them will come.
+    pub(crate) fn lose_peer(&mut self, key: StreamKey, side: Side) {
+        self.streams.get_mut(&key).into_iter().for_each(|stream| stream.lose_peer(side));
+    }
+
+    /// Takes all that it holds to have come at `now`, for a caller that did not know the time.
+    pub(crate) fn start_clock(&mut self, now: Timestamp) {
+        self.released_at = Some(now);
+        self.streams.values_mut().for_each(|it| (it.opened, it.touched) = (now, now));
     }
 
     /// Whether `event` tells the time on the recording's clock, for a caller that has no other.
@@ -83,18 +99,24 @@ impl Join {
     }
 
     /// Whether a release is needed for memory's sake, or the last was `interval` ago.
-    pub(crate) fn is_due(&self, now: Timestamp, interval: std::time::Duration) -> bool {
+    pub(crate) fn is_due(&self, now: Timestamp, interval: Duration) -> bool {
         self.overfull || self.released_at.is_some_and(|then| now - then >= interval)
     }
 
-    /// Gives `out` every record that is ready.
-    pub(crate) fn release(&mut self, now: Timestamp, out: &mut impl FnMut(Record)) {
+    /// Gives `out` every record that is ready. Returns the streams that are over and forgotten.
+    pub(crate) fn release(
+        &mut self,
+        now: Timestamp,
+        out: &mut impl FnMut(Record),
+    ) -> Vec<StreamKey> {
         self.release_as_of(now, now, out);
-        self.streams.retain(|_, stream| !stream.is_over(now));
-        if self.sessions.len() > self.streams.len() {
-            let streams = &self.streams;
-            self.sessions.retain(|key, _| streams.values().any(|stream| stream.session == *key));
+        let over = self.streams.extract_if(|_, stream| stream.is_over(now));
+        let over: Vec<_> = over.map(|(key, _)| key).collect();
+        if !over.is_empty() {
+            let live: FxHashSet<_> = self.streams.values().map(|stream| stream.session).collect();
+            self.sessions.retain(|key, _| live.contains(key));
         }
+        over
     }
 
     /// Gives `out` everything that is left.
@@ -111,7 +133,7 @@ impl Join {
     /// The time before which every played frame has been released.
     pub(crate) fn horizon(&self, now: Timestamp) -> Timestamp {
         let held = self.streams.values().filter_map(|stream| stream.horizon(&self.view(stream)?));
-        held.fold(now - std::time::Duration::from_millis(500), Timestamp::min)
+        held.fold(now - Duration::from_millis(500), Timestamp::min)
     }
 
     fn view(&self, stream: &Stream) -> Option<ClockView<'_>> {
@@ -129,8 +151,8 @@ impl Join {
         let held = self.streams.values().filter(|_| !self.has_origin);
         let origin = held.filter_map(|stream| stream.earliest(&self.view(stream)?)).min();
         // In the order of their names, so that a recording does not depend on random keys.
-        let mut streams: Vec<_> = self.streams.values_mut().collect();
-        streams.sort_by(|a, b| a.wanted_name.cmp(&b.wanted_name));
+        let mut streams: Vec<_> = self.streams.values_mut().filter(|it| !it.is_empty()).collect();
+        streams.sort_by(|a, b| (&a.wanted_name, a.opened).cmp(&(&b.wanted_name, b.opened)));
         for stream in streams {
             let (recorder, clocks) = (self.recorder, &self.sessions[&stream.session]);
             let view = ClockView { recorder, remote: stream.remote_side(recorder), clocks };
@@ -183,7 +205,7 @@ fn unique_name(taken: &mut FxHashMap<String, u32>, wanted: &str) -> String {
 mod tests {
     use super::*;
     use crate::event::OfStream;
-    use crate::{DropReason, Outcome, Playback, Side};
+    use crate::{DropReason, Outcome, Playback};
 
     struct Rig(Join);
 

@@ -12,6 +12,9 @@ const SETTLE: Duration = Duration::from_millis(100);
 /// A sent frame waits this long for a receiver that has not shown itself so far.
 const AWAIT_RECEIVER: Duration = Duration::from_secs(1);
 
+/// A stream whose other end is to send its events waits this long for the first of them.
+const AWAIT_PEER: Duration = Duration::from_secs(2);
+
 /// A frame that never ends is let go after this: twice Cast's longest playout delay.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -34,12 +37,14 @@ pub(super) struct Stream {
     pub(super) wanted_name: Option<String>,
     pub(super) session: u64,
     hosts: [Option<Host>; 2],
+    /// The side whose events come from another recording.
+    peer: Option<Side>,
     info: Option<StreamInfo>,
     notices: VecDeque<(Side, Timestamp, Notice)>,
     /// By serial, so that unnumbered frames come first, newest first.
     frames: BTreeMap<i64, Box<Pending>>,
     released_through: i64,
-    opened: Timestamp,
+    pub(super) opened: Timestamp,
     pub(super) touched: Timestamp,
     paused: bool,
     resumed: Timestamp,
@@ -56,6 +61,7 @@ impl Stream {
             wanted_name: None,
             session: key.0,
             hosts: [None; 2],
+            peer: None,
             info: None,
             notices: VecDeque::new(),
             frames: BTreeMap::new(),
@@ -92,6 +98,8 @@ impl Stream {
                 self.session = info.session.unwrap_or(self.session);
                 self.wanted_name = self.wanted_name.take().or_else(|| info.name.clone());
                 self.has_receiver |= side == Side::Receiver;
+                // A sender's events may come later than the receiver's, so frames must wait.
+                self.has_fates |= side == Side::Sender && self.peer == Some(side);
             }
             Notice::Said(OfStream::Playback(Playback::Pause)) => self.paused = true,
             Notice::Said(OfStream::Playback(Playback::Resume)) => {
@@ -103,14 +111,24 @@ impl Stream {
         self.notices.push_back((side, at, notice));
     }
 
+    /// Learns that the events of `side` come from another recording.
+    pub(super) fn expect_peer(&mut self, side: Side) {
+        self.peer = Some(side);
+    }
+
+    /// Learns that no more will, whether or not that end said goodbye.
+    pub(super) fn lose_peer(&mut self, side: Side) {
+        self.ended[side as usize] = true;
+    }
+
     /// The side whose clock is not the recording's. Where neither end runs on the recording's
     /// host, the sender's clock is taken for the recording's.
     pub(super) fn remote_side(&self, recorder: Host) -> Option<Side> {
         match self.hosts {
-            [Some(sender), Some(receiver)] if sender.id != receiver.id => {
-                Some(if receiver.id == recorder.id { Side::Sender } else { Side::Receiver })
-            }
-            _ => None,
+            [Some(sender), Some(receiver)] if sender.id == receiver.id => None,
+            [Some(_), Some(receiver)] if receiver.id == recorder.id => Some(Side::Sender),
+            [Some(_), Some(_)] => self.peer.or(Some(Side::Receiver)),
+            _ => self.peer.filter(|&peer| self.hosts[peer as usize].is_some()),
         }
     }
 
@@ -121,14 +139,21 @@ impl Stream {
     /// Whether both ends have said goodbye, and nothing is left or has come for a long while.
     pub(super) fn is_over(&self, now: Timestamp) -> bool {
         let ended = (0..2).all(|side| self.ended[side] || self.hosts[side].is_none());
-        let empty = self.frames.is_empty() && self.notices.is_empty();
-        ended && self.ended.contains(&true) && empty && now - self.touched > TIMEOUT
+        ended && self.ended.contains(&true) && self.is_empty() && now - self.touched > TIMEOUT
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.frames.is_empty() && self.notices.is_empty()
     }
 
     /// Whether it is too soon to put this stream on the recording's clock.
     pub(super) fn awaits_clocks(&self, now: Timestamp, view: &ClockView<'_>) -> bool {
-        let cold = view.remote.is_some() && !view.clocks.is_warm();
-        cold && now - self.opened < TIMEOUT && !self.is_full()
+        let wait = match view.remote {
+            Some(_) if !view.clocks.is_warm() => TIMEOUT,
+            None if self.peer.is_some() && self.hosts.contains(&None) => AWAIT_PEER,
+            _ => return false,
+        };
+        now - self.opened < wait && !self.is_full()
     }
 
     /// When the earliest frame that it holds began.
@@ -175,6 +200,9 @@ impl Stream {
                 }
                 Notice::Said(OfStream::Counter(name, value)) => {
                     Record::Counter { stream, side, at, name, value }
+                }
+                Notice::Said(OfStream::Unknown(events, span)) => {
+                    Record::Lost { events, during: at..at + span }
                 }
                 Notice::Clock(crossing) => Record::Clock { stream, at, crossing },
             });

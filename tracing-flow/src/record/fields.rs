@@ -1,10 +1,12 @@
 //! Reads the fields that [`Flow`](crate::Flow) emits back into an [`Event`].
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use tracing::field::{Field, Visit};
 
 use crate::event::{Event, OfFrame, OfStream, What};
+use crate::timestamp::duration;
 use crate::{
     DropReason, Fact, Host, Label, Playback, Repair, Side, Step, StreamInfo, StreamKey, Timestamp,
 };
@@ -32,9 +34,9 @@ impl Visit for Fields {
         match field.name() {
             "stream" => self.stream = value,
             "host" => {
-                let described = (StreamInfo::default(), Host { id: value, pid: 0 });
-                self.what = Some(What::Stream(OfStream::Info(Box::new(described))));
+                self.what = Some(What::info(StreamInfo::default(), Host { id: value, pid: 0 }))
             }
+            "missing" => self.what = Some(What::Stream(OfStream::Unknown(value, Duration::ZERO))),
             _ => self.record_i64(field, value as i64),
         }
     }
@@ -46,6 +48,7 @@ impl Visit for Fields {
             ("sent_ns", what) => *what = Some(What::Crossed(Timestamp::from_nanos(value))),
             (_, Some(What::Frame(_, OfFrame::Fact(_, number)))) => *number = value,
             (_, Some(What::Frame(_, OfFrame::Repair(_, packets)))) => *packets = value as u32,
+            (_, Some(What::Stream(OfStream::Unknown(_, span)))) => *span = duration(value),
             ("pid", Some(What::Stream(OfStream::Info(it)))) => it.1.pid = value as u32,
             (name, Some(What::Stream(OfStream::Info(it)))) => it.0.set_number(name, value),
             _ => {}

@@ -28,12 +28,17 @@ where
     RecordingLayer { shared, spans }.with_filter(wanted)
 }
 
-/// Tells a recorder that is installed on this thread, and the log, if it cannot hear flow events.
-pub(crate) fn report_starvation() {
-    let installed = tracing::dispatcher::get_default(|dispatch| {
+/// The recording that this thread's events go to.
+pub(crate) fn installed() -> Option<Arc<Shared>> {
+    let layer = tracing::dispatcher::get_default(|dispatch| {
         dispatch.downcast_ref::<RecordingLayer>().map(|layer| Arc::clone(&layer.shared))
     });
-    if let Some(shared) = installed
+    layer.filter(|shared| shared.is_running())
+}
+
+/// Tells a recorder that is installed on this thread, and the log, if it cannot hear flow events.
+pub(crate) fn report_starvation() {
+    if let Some(shared) = installed()
         && !tracing::event_enabled!(target: TARGET, Level::TRACE)
         && !shared.starved.swap(true, Ordering::Relaxed)
     {

@@ -2,10 +2,10 @@
 
 mod fields;
 mod layer;
+mod offline;
 mod pipeline;
 mod queues;
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,14 +19,16 @@ use tracing::{Dispatch, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::registry::LookupSpan;
 
-pub(crate) use self::layer::report_starvation;
+pub(crate) use self::layer::{installed, report_starvation};
+pub use self::offline::OfflineRecording;
 use self::pipeline::{Output, Pipeline};
 use self::queues::Queues;
-use crate::{Observer, Timestamp};
+use crate::exchange::Port;
+use crate::{Host, Observer, Timestamp};
 
 /// How often the background thread looks for events while they flow, and while they do not.
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
-const IDLE_INTERVAL: Duration = Duration::from_millis(250);
+const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Why a recording is not complete.
 #[derive(Debug, thiserror::Error)]
@@ -53,22 +55,24 @@ pub struct Recorder {
     output: Option<Output>,
     observers: Vec<Box<dyn Observer>>,
     span_level: LevelFilter,
+    host: Host,
 }
 
 impl Recorder {
     /// A recorder with no file and no observers.
     pub fn new() -> Self {
-        Self { output: None, observers: Vec::new(), span_level: LevelFilter::INFO }
+        Self {
+            output: None,
+            observers: Vec::new(),
+            span_level: LevelFilter::INFO,
+            host: Host::local(),
+        }
     }
 
     /// Writes a Perfetto trace to `path` as frames finish. The file is created now, so that a
     /// bad path fails here.
     pub fn file(self, path: impl AsRef<Path>) -> Result<Self, RecordError> {
-        let path = path.as_ref().to_owned();
-        match File::create(&path) {
-            Ok(file) => Ok(Self { output: Some(Output::new(path, file)), ..self }),
-            Err(source) => Err(RecordError::Write { path, source }),
-        }
+        Ok(Self { output: Some(Output::create(path.as_ref())?), ..self })
     }
 
     /// Shows every record to `observer`, on the background thread.
@@ -80,6 +84,11 @@ impl Recorder {
     /// Sets which of the embedder's own spans and events enter the trace. The default is INFO.
     pub fn spans(self, span_level: LevelFilter) -> Self {
         Self { span_level, ..self }
+    }
+
+    /// Sets whose clock the recording is on. Only a simulation has reason to change this.
+    pub fn host(self, host: Host) -> Self {
+        Self { host, ..self }
     }
 
     /// Starts the background thread. Install the layer, and keep the recording until the end.
@@ -115,7 +124,11 @@ impl Recorder {
     }
 
     fn share(self, queues: Option<Queues>) -> Arc<Shared> {
-        let pipeline = Mutex::new(Pipeline::new(self.output, self.observers));
+        // The wall clock is read once, so that a step of it moves no flow event.
+        let mut pipeline = Pipeline::new(self.host, Timestamp::unix_offset());
+        self.output.into_iter().for_each(|output| pipeline.set_output(output));
+        self.observers.into_iter().for_each(|observer| pipeline.add_observer(observer));
+        let pipeline = Mutex::new(pipeline);
         Arc::new(Shared { pipeline, queues, stopping: false.into(), starved: false.into() })
     }
 }
@@ -133,8 +146,8 @@ impl std::fmt::Debug for Recorder {
 }
 
 /// What the layer, the background thread and the [`Recording`] have in common.
-struct Shared {
-    pipeline: Mutex<Pipeline>,
+pub(crate) struct Shared {
+    pipeline: Mutex<Pipeline<'static>>,
     /// Absent in a synchronous recording.
     queues: Option<Queues>,
     stopping: AtomicBool,
@@ -143,19 +156,43 @@ struct Shared {
 
 impl Shared {
     fn run(&self) {
-        while !self.stopping.load(Ordering::Acquire) {
+        while self.is_running() {
             let busy = self.drain();
             std::thread::park_timeout(if busy { BUSY_INTERVAL } else { IDLE_INTERVAL });
         }
     }
 
-    /// Moves everything that is queued through the pipeline. Returns whether there was anything.
-    fn drain(&self) -> bool {
+    /// Moves everything that is queued through the pipeline. Returns whether frames are flowing.
+    pub(crate) fn drain(&self) -> bool {
         let Some(queues) = &self.queues else { return false };
-        let (mut pipeline, now) = (self.pipeline.lock(), Timestamp::now());
-        let busy = queues.drain(&mut pipeline, now);
-        pipeline.release(now);
+        let mut pipeline = self.pipeline.lock();
+        pipeline.set_time(Timestamp::now());
+        let busy = queues.drain(&mut pipeline);
+        pipeline.trade();
+        pipeline.release_if_due();
         busy
+    }
+
+    /// Joins an exchange to the recording, without waiting for the background thread.
+    pub(crate) fn connect(&self, port: Arc<Port>) {
+        match &self.queues {
+            Some(queues) => queues.connect(port),
+            None => self.pipeline.lock().connect(port),
+        }
+    }
+
+    /// Has a synchronous recording take in what an exchange imported at `now`.
+    pub(crate) fn imported(&self, now: Timestamp) {
+        if self.queues.is_none() {
+            let mut pipeline = self.pipeline.lock();
+            pipeline.set_time(now);
+            pipeline.trade();
+            pipeline.release_if_due();
+        }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        !self.stopping.load(Ordering::Acquire)
     }
 }
 

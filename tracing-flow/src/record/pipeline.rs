@@ -1,17 +1,19 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::RecordError;
 use crate::event::Event;
+use crate::exchange::{Port, Ports};
 use crate::join::{Join, TIMEOUT};
 use crate::perfetto::{Span, TraceWriter};
 use crate::{Host, Observer, Overlay, Record, Timestamp};
 
-/// How often a synchronous recording releases frames, on its events' clock.
-const RELEASE_INTERVAL: Duration = Duration::from_millis(100);
+/// The least time from one release of frames to the next, unless memory demands one.
+const RELEASE_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The most spans that wait for an observer's verdict.
 const MAX_WAITING_SPANS: usize = 65_536;
@@ -27,8 +29,11 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(path: PathBuf, file: File) -> Self {
-        Self { path, file: Ok(file) }
+    pub(super) fn create(path: &Path) -> Result<Self, RecordError> {
+        match File::create(path) {
+            Ok(file) => Ok(Self { path: path.into(), file: Ok(file) }),
+            Err(source) => Err(RecordError::Write { path: path.into(), source }),
+        }
     }
 
     fn write(&mut self, bytes: &[u8]) {
@@ -47,32 +52,42 @@ impl Output {
 }
 
 /// Events, then the join, then the observers, then the writer.
-pub(super) struct Pipeline {
-    join: Join,
-    consumers: Consumers,
+pub(super) struct Pipeline<'a> {
+    pub(super) join: Join,
+    ports: Ports,
+    consumers: Consumers<'a>,
     spans: VecDeque<Span>,
+    /// [`Timestamp::MIN`] until the time is known.
     now: Timestamp,
     finished: bool,
 }
 
-struct Consumers {
-    observers: Vec<Box<dyn Observer>>,
+struct Consumers<'a> {
+    observers: Vec<Box<dyn Observer + 'a>>,
     overlays: Vec<Overlay>,
     trace: Option<(TraceWriter, Output)>,
 }
 
-impl Pipeline {
-    pub(super) fn new(output: Option<Output>, observers: Vec<Box<dyn Observer>>) -> Self {
-        // Read once, so that a step of the wall clock moves no flow event.
-        let unix_offset = Timestamp::unix_offset();
-        let trace = output.map(|output| (TraceWriter::new(Host::local(), unix_offset), output));
+impl<'a> Pipeline<'a> {
+    /// A pipeline on the clock of `host`, to which `unix_offset` adds Perfetto's timeline.
+    pub(super) fn new(host: Host, unix_offset: i64) -> Self {
         Self {
-            join: Join::new(Host::local(), unix_offset),
-            consumers: Consumers { observers, overlays: Vec::new(), trace },
+            join: Join::new(host, unix_offset),
+            ports: Ports::default(),
+            consumers: Consumers { observers: Vec::new(), overlays: Vec::new(), trace: None },
             spans: VecDeque::new(),
             now: Timestamp::MIN,
             finished: false,
         }
+    }
+
+    pub(super) fn add_observer(&mut self, observer: Box<dyn Observer + 'a>) {
+        self.consumers.observers.push(observer);
+    }
+
+    pub(super) fn set_output(&mut self, output: Output) {
+        let writer = TraceWriter::new(self.join.recorder, self.join.unix_offset);
+        self.consumers.trace = Some((writer, output));
     }
 
     pub(super) fn has_output(&self) -> bool {
@@ -85,8 +100,18 @@ impl Pipeline {
         self.consumers.flush();
     }
 
-    pub(super) fn push(&mut self, event: Event, now: Timestamp) {
-        self.join.push(event, now);
+    /// Sets the time at which the next events arrive.
+    pub(super) fn set_time(&mut self, now: Timestamp) {
+        if self.now == Timestamp::MIN {
+            self.join.start_clock(now);
+        }
+        self.now = self.now.max(now);
+    }
+
+    /// Takes an event that was emitted here.
+    pub(super) fn push(&mut self, event: Event) {
+        self.ports.export(&event);
+        self.join.push(event, self.now);
     }
 
     /// Takes an event where there is no clock but the events' own times.
@@ -95,17 +120,24 @@ impl Pipeline {
             return;
         }
         if self.join.tells_time(&event) {
-            self.now = self.now.max(event.at);
+            self.set_time(event.at);
         }
-        let now = if self.now == Timestamp::MIN { event.at } else { self.now };
-        self.join.push(event, now);
-        if self.now == now && self.join.is_due(now, RELEASE_INTERVAL) {
-            self.release(now);
-        }
+        self.push(event);
+        self.release_if_due();
     }
 
     pub(super) fn lose(&mut self, events: u64) {
+        self.ports.lose(events);
         self.join.lose(events);
+    }
+
+    pub(super) fn connect(&mut self, port: Arc<Port>) {
+        self.ports.connect(port, &mut self.join, self.now);
+    }
+
+    /// Takes in what peers have sent, and wakes those who have something to send them.
+    pub(super) fn trade(&mut self) {
+        self.ports.trade(&mut self.join, self.now);
     }
 
     pub(super) fn push_span(&mut self, packets: &[u8]) {
@@ -114,9 +146,19 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn release(&mut self, now: Timestamp) {
-        self.now = now;
-        self.join.release(now, &mut |record| self.consumers.take(&record));
+    pub(super) fn release_if_due(&mut self) {
+        if !self.finished && self.join.is_due(self.now, RELEASE_INTERVAL) {
+            self.release();
+        }
+    }
+
+    fn release(&mut self) {
+        let now = self.now;
+        self.trade();
+        for stream in self.join.release(now, &mut |record| self.consumers.take(&record)) {
+            self.ports.forget(stream);
+            self.consumers.write(|writer| writer.forget(stream));
+        }
         let horizon = self.join.horizon(now);
         self.consumers.observers.iter_mut().for_each(|observer| observer.advance(horizon));
         self.write_spans(now - 2 * TIMEOUT);
@@ -125,6 +167,7 @@ impl Pipeline {
 
     pub(super) fn finish(&mut self) -> Result<(), RecordError> {
         self.finished = true;
+        self.trade();
         self.join.finish(self.now, &mut |record| self.consumers.take(&record));
         let Consumers { observers, overlays, .. } = &mut self.consumers;
         observers.iter_mut().for_each(|observer| observer.finish(overlays));
@@ -156,7 +199,7 @@ impl Pipeline {
     }
 }
 
-impl Consumers {
+impl Consumers<'_> {
     fn take(&mut self, record: &Record) {
         for observer in &mut self.observers {
             observer.observe(record, &mut self.overlays);

@@ -1,21 +1,21 @@
 use std::cell::RefCell;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
-use rtrb::{Consumer, Producer, RingBuffer};
+use rtrb::{Consumer, Producer, PushError, RingBuffer};
 
 use super::pipeline::Pipeline;
-use crate::Timestamp;
-use crate::event::Event;
+use crate::event::{Event, What};
+use crate::exchange::Port;
 
-/// Events that a thread can queue: 30 ms' worth at a million a second, in 2.4 MB.
-const CAPACITY: usize = 32_768;
+/// Events in a thread's everyday queue, which stays in cache: 150 KB.
+const USUAL: usize = 2048;
 
-/// A thread wakes the background thread after this many events, so that a burst is not left to
-/// overflow while that sleeps.
-const WAKE_EVERY: u32 = 4096;
+/// Events in the queue that takes over when that is full: an eighth of a second at a million a
+/// second. Its 9 MB are only addresses until a thread emits fast enough to need them.
+const RESERVE: usize = 131_072;
 
 /// The most bytes of the embedder's own spans that may wait.
 const SPAN_CAPACITY: usize = 16 << 20;
@@ -24,21 +24,29 @@ thread_local! {
     static OUTBOXES: RefCell<Vec<Outbox>> = const { RefCell::new(Vec::new()) };
 }
 
-/// One thread's queue to one recording.
+/// One thread's queues to one recording.
 struct Outbox {
     recording: u64,
-    events: Producer<Event>,
-    pushed: u32,
+    usual: Producer<Event>,
+    reserve: Producer<Event>,
+    /// Whether the reserve may hold events. Later ones follow them, so that order is kept.
+    on_reserve: bool,
+}
+
+struct Inbox {
+    usual: Consumer<Event>,
+    reserve: Consumer<Event>,
 }
 
 /// A bounded queue from each emitting thread to the background thread.
 pub(super) struct Queues {
     id: u64,
     /// Queues of threads that have just emitted their first event.
-    newcomers: Mutex<Vec<Consumer<Event>>>,
+    newcomers: Mutex<Vec<Inbox>>,
     /// Locked by the draining thread only.
-    inboxes: Mutex<Vec<Consumer<Event>>>,
+    inboxes: Mutex<Vec<Inbox>>,
     spans: Mutex<(Vec<Vec<u8>>, usize)>,
+    new_ports: Mutex<Vec<Arc<Port>>>,
     lost: AtomicU64,
     drainer: OnceLock<Thread>,
 }
@@ -51,6 +59,7 @@ impl Queues {
             newcomers: Mutex::default(),
             inboxes: Mutex::default(),
             spans: Mutex::default(),
+            new_ports: Mutex::default(),
             lost: AtomicU64::new(0),
             drainer: OnceLock::new(),
         }
@@ -68,11 +77,14 @@ impl Queues {
             let index = outboxes.iter().position(|outbox| outbox.recording == self.id);
             let index = index.unwrap_or_else(|| self.enrol(&mut outboxes));
             let outbox = &mut outboxes[index];
-            outbox.pushed = outbox.pushed.wrapping_add(1);
-            if outbox.pushed.is_multiple_of(WAKE_EVERY) {
-                self.drainer.get().into_iter().for_each(Thread::unpark);
+            if outbox.on_reserve && outbox.reserve.slots() < RESERVE {
+                return outbox.reserve.push(event).is_ok();
             }
-            outbox.events.push(event).is_ok()
+            outbox.on_reserve = false;
+            match outbox.usual.push(event) {
+                Ok(()) => true,
+                Err(PushError::Full(event)) => self.begin_reserve(outbox, event),
+            }
         });
         if queued != Ok(true) {
             self.lost.fetch_add(1, Ordering::Relaxed);
@@ -80,11 +92,24 @@ impl Queues {
     }
 
     #[cold]
+    fn begin_reserve(&self, outbox: &mut Outbox, event: Event) -> bool {
+        outbox.on_reserve = true;
+        let queued = outbox.reserve.push(event).is_ok();
+        self.wake();
+        queued
+    }
+
+    fn wake(&self) {
+        self.drainer.get().into_iter().for_each(Thread::unpark);
+    }
+
+    #[cold]
     fn enrol(&self, outboxes: &mut Vec<Outbox>) -> usize {
-        let (events, inbox) = RingBuffer::new(CAPACITY);
-        self.newcomers.lock().push(inbox);
-        outboxes.retain(|outbox| !outbox.events.is_abandoned());
-        outboxes.push(Outbox { recording: self.id, events, pushed: 0 });
+        let (usual, reserve) = (RingBuffer::new(USUAL), RingBuffer::new(RESERVE));
+        self.newcomers.lock().push(Inbox { usual: usual.1, reserve: reserve.1 });
+        outboxes.retain(|outbox| !outbox.usual.is_abandoned());
+        let (usual, reserve) = (usual.0, reserve.0);
+        outboxes.push(Outbox { recording: self.id, usual, reserve, on_reserve: false });
         outboxes.len() - 1
     }
 
@@ -99,19 +124,35 @@ impl Queues {
         }
     }
 
-    /// Gives `pipeline` all that is queued. Returns whether there were any flow events.
-    pub(super) fn drain(&self, pipeline: &mut Pipeline, now: Timestamp) -> bool {
+    pub(super) fn connect(&self, port: Arc<Port>) {
+        self.new_ports.lock().push(port);
+    }
+
+    /// Gives `pipeline` all that is queued. Returns whether there were events of frames.
+    pub(super) fn drain(&self, pipeline: &mut Pipeline<'_>) -> bool {
         let mut inboxes = self.inboxes.lock();
         inboxes.append(&mut self.newcomers.lock());
         let mut any = false;
-        inboxes.retain_mut(|inbox| {
-            let thread_is_gone = inbox.is_abandoned();
-            for event in inbox.read_chunk(inbox.slots()).into_iter().flatten() {
-                pipeline.push(event, now);
-                any = true;
+        inboxes.retain_mut(|Inbox { usual, reserve }| {
+            let thread_is_gone = reserve.is_abandoned();
+            // The reserve is counted first: whatever it holds is newer than all of the other.
+            let (in_reserve, in_usual) = (reserve.slots(), usual.slots());
+            // An exchange that was opened before any of these events must see them.
+            let ports = std::mem::take(&mut *self.new_ports.lock());
+            ports.into_iter().for_each(|port| pipeline.connect(port));
+            for (queue, count) in [(usual, in_usual), (&mut *reserve, in_reserve)] {
+                for event in queue.read_chunk(count).into_iter().flatten() {
+                    any |= matches!(event.what, What::Frame(..));
+                    pipeline.push(event);
+                }
+            }
+            if !reserve.is_empty() {
+                self.wake();
             }
             !thread_is_gone
         });
+        let ports = std::mem::take(&mut *self.new_ports.lock());
+        ports.into_iter().for_each(|port| pipeline.connect(port));
         let (spans, _) = std::mem::take(&mut *self.spans.lock());
         spans.iter().for_each(|packets| pipeline.push_span(packets));
         pipeline.lose(self.lost.swap(0, Ordering::Relaxed));

@@ -290,5 +290,5 @@ impl Replay {
 }
 
 fn describe(info: StreamInfo) -> What {
-    What::Stream(OfStream::Info(Box::new((info, Host::local()))))
+    What::info(info, Host::local())
 }

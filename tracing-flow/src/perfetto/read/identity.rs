@@ -10,6 +10,9 @@ use crate::Step;
 /// A flow id is forgotten once this many newer frames have begun.
 const REMEMBERED_FRAMES: usize = 65_536;
 
+/// An id that comes round again within this many frames may well still be in use.
+const SOON: i64 = 16;
+
 /// A stream's place in the trace's list of them, and a frame's place in that stream.
 pub(super) type Frame = (usize, i64);
 
@@ -21,11 +24,28 @@ struct Open {
     /// Whether an earlier frame still had this id when this one took it. That frame may just have
     /// been dropped without a word, so alone this proves nothing.
     taken_over: bool,
+    /// Whether a frame shortly before it had the same id.
+    reused_soon: bool,
+}
+
+#[derive(Debug, Default)]
+struct Stream {
+    begun: i64,
+    latest_id: Option<u64>,
+    has_ends: bool,
+    /// Ids taken over before any frame had ended, as happens while a pipeline fills.
+    early_takeovers: u64,
 }
 
 impl Open {
     fn has(&self, step: Step) -> bool {
         self.steps & bit(step) != 0
+    }
+
+    /// Whether it has passed a step of the main chain that comes after `step`.
+    fn is_past(&self, step: Step) -> bool {
+        let later = !(2 * bit(step)).wrapping_sub(1);
+        self.steps & later & (bit(Step::Dropped) - 1) != 0
     }
 }
 
@@ -40,11 +60,13 @@ pub(super) struct Identities {
     /// The stream that last began a frame with each id, for events that name no stream.
     owners: FxHashMap<u64, usize>,
     begun: VecDeque<(Frame, u64)>,
-    /// By stream, how many frames have begun, and the flow id of the latest.
-    streams: FxHashMap<usize, (i64, Option<u64>)>,
+    streams: FxHashMap<usize, Stream>,
     frames: u64,
     /// Signs that one id stands for several frames at once, and an id that gave one.
     confusions: u64,
+    /// Where ids go round faster than frames do, the middle of a trace can look flawless. These
+    /// are the signs at its edges: early takeovers, and ends left over when the pipeline drains.
+    edge_signs: u64,
     confused_id: u64,
 }
 
@@ -52,6 +74,10 @@ impl Identities {
     /// The frame that `step` belongs to, and whether it is that frame's first event.
     pub(super) fn identify(&mut self, stream: Option<usize>, id: u64, step: Step) -> (Frame, bool) {
         let stream = stream.or_else(|| self.owners.get(&id).copied()).unwrap_or(0);
+        let state = self.streams.entry(stream).or_default();
+        if step == Step::PlayedOut && !std::mem::replace(&mut state.has_ends, true) {
+            self.edge_signs += state.early_takeovers;
+        }
         let Some(open) = self.open.get_mut(&(stream, id)) else {
             return (self.begin(stream, id, step, false), true);
         };
@@ -63,13 +89,20 @@ impl Identities {
             _ => ended && open.has(step) && !open.has(Step::Capture),
         };
         if begins_anew {
-            let overlapping = !ended && (open.taken_over || self.streams[&stream].1 == Some(id));
+            let overlapping = !ended && (open.taken_over || state.latest_id == Some(id));
+            if !ended && !state.has_ends {
+                (state.early_takeovers, self.confused_id) = (state.early_takeovers + 1, id);
+            }
             self.confuse(id, overlapping);
             return (self.begin(stream, id, step, !ended), true);
         }
-        let (serial, repeated, taken_over) = (open.serial, open.has(step), open.taken_over);
+        let played_again = step == Step::PlayedOut && open.has(step);
+        let repeated = open.has(step) && open.taken_over;
+        let out_of_turn = open.reused_soon && open.is_past(step);
+        self.edge_signs += u64::from(played_again && open.reused_soon);
         open.steps |= bit(step);
-        self.confuse(id, repeated && (taken_over || step == Step::PlayedOut));
+        let serial = open.serial;
+        self.confuse(id, played_again || repeated || out_of_turn);
         ((stream, serial), false)
     }
 
@@ -80,11 +113,12 @@ impl Identities {
     }
 
     fn begin(&mut self, stream: usize, id: u64, step: Step, taken_over: bool) -> Frame {
-        let (count, latest) = self.streams.entry(stream).or_default();
-        let serial = *count;
-        (*count, *latest) = (serial + 1, Some(id));
+        let state = self.streams.entry(stream).or_default();
+        let serial = state.begun;
+        (state.begun, state.latest_id) = (serial + 1, Some(id));
         self.frames += 1;
-        self.open.insert((stream, id), Open { serial, steps: bit(step), taken_over });
+        let reused_soon = self.open.get(&(stream, id)).is_some_and(|it| serial - it.serial <= SOON);
+        self.open.insert((stream, id), Open { serial, steps: bit(step), taken_over, reused_soon });
         self.owners.insert(id, stream);
         self.begun.push_back(((stream, serial), id));
         if self.begun.len() > REMEMBERED_FRAMES
@@ -99,7 +133,7 @@ impl Identities {
 
     /// Fails if the ids did not tell the frames apart. A stray duplicate is no such sign.
     pub(super) fn verdict(&self) -> Result<(), ReadError> {
-        match self.confusions * 20 > self.frames {
+        match self.confusions > (self.frames / 20).max(1) || self.edge_signs > 1 {
             true => Err(ReadError::AmbiguousFlows { id: self.confused_id }),
             false => Ok(()),
         }
@@ -113,8 +147,10 @@ mod tests {
     /// Captures a frame at every tick, and plays each `depth` ticks later.
     fn pipeline(depth: u64, id_of: impl Fn(u64) -> u64) -> Result<(), ReadError> {
         let mut identities = Identities::default();
-        for tick in 0..100 {
-            identities.identify(None, id_of(tick), Step::Capture);
+        for tick in 0..1000 + depth {
+            if tick < 1000 {
+                identities.identify(None, id_of(tick), Step::Capture);
+            }
             if let Some(frame) = tick.checked_sub(depth) {
                 identities.identify(None, id_of(frame), Step::PlayedOut);
             }
@@ -131,6 +167,7 @@ mod tests {
     #[test]
     fn frames_in_flight_cannot_share_an_id() {
         assert!(matches!(pipeline(3, |_| 7), Err(ReadError::AmbiguousFlows { id: 7 })));
+        assert!(pipeline(1, |_| 7).is_err());
         assert!(pipeline(3, |frame| frame / 2).is_err());
         assert!(pipeline(3, |frame| frame % 2).is_err());
     }

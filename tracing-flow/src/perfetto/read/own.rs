@@ -1,7 +1,5 @@
 //! Reads a trace of our own back into the very records that it was written from.
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
 
 use super::ReadError;
@@ -10,6 +8,7 @@ use crate::perfetto::proto::{self, TrackDescriptor};
 use crate::perfetto::{
     CLOCK_SAMPLE, EVENTS_LOST, FORMAT, ORIGIN, SHIFT_NS, STREAM_INFO, TRACE_END, TRACE_START,
 };
+use crate::timestamp::duration;
 use crate::{
     Crossing, DropReason, Fact, Host, Label, Mark, Outcome, Playback, Record, Repair, Repaired,
     Side, Step, StreamKey, Timeline, Timestamp,
@@ -159,8 +158,4 @@ impl OwnTrace {
 fn host(seen: &Seen<'_>) -> Host {
     let number = |name| seen.number(name).unwrap_or_default();
     Host { id: number("host") as u64, pid: number("pid") as u32 }
-}
-
-fn duration(nanos: i64) -> Duration {
-    Duration::from_nanos(nanos.max(0) as u64)
 }

@@ -114,6 +114,12 @@ impl TraceWriter {
         }
     }
 
+    /// Frees what it keeps of a stream that is over.
+    pub(crate) fn forget(&mut self, stream: StreamKey) {
+        self.streams.remove(&stream);
+        self.groups.retain(|(key, _), _| *key != stream);
+    }
+
     /// Decodes what `tracing-perfetto` wrote for one span.
     pub(crate) fn read_span(&self, encoded: &[u8]) -> Option<Span> {
         Span::read(encoded, self.out.unix_offset)

@@ -1,0 +1,148 @@
+//! The recorder's side of its exchanges.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::batch::{BURST, Outlet};
+use crate::event::{Event, OfStream, What};
+use crate::join::Join;
+use crate::{Side, StreamKey, Timestamp};
+
+/// Where an exchange and the recorder leave things for each other. Neither holds it for long.
+#[derive(Debug)]
+pub(crate) struct Port {
+    pub(super) side: Side,
+    streams: Vec<StreamKey>,
+    trays: Mutex<Trays>,
+}
+
+#[derive(Debug)]
+struct Trays {
+    outgoing: Outlet,
+    waker: Option<Waker>,
+    incoming: Vec<Event>,
+    lost: u64,
+    closed: bool,
+}
+
+impl Port {
+    pub(super) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
+        let outgoing = Outlet::new(side, streams.clone());
+        let trays = Trays { outgoing, waker: None, incoming: Vec::new(), lost: 0, closed: false };
+        Self { side, streams, trays: Mutex::new(trays) }
+    }
+
+    /// Where there is none, `waker` is woken when there is.
+    pub(super) fn next_batch(&self, waker: Option<&Waker>) -> Option<Vec<u8>> {
+        let mut trays = self.trays.lock();
+        let batch = trays.outgoing.take();
+        if batch.is_none() && waker.is_some() {
+            trays.waker = waker.cloned();
+        }
+        batch
+    }
+
+    pub(super) fn deliver(&self, mut events: Vec<Event>, lost: u64) {
+        let mut trays = self.trays.lock();
+        let overflow = if trays.incoming.len() < BURST { 0 } else { events.drain(..).count() };
+        trays.lost = trays.lost.saturating_add(lost + overflow as u64);
+        trays.incoming.append(&mut events);
+    }
+
+    pub(super) fn close(&self) {
+        self.trays.lock().closed = true;
+    }
+}
+
+/// One end of one stream.
+#[derive(Debug, Default)]
+struct End {
+    /// How it last described itself, if its events are emitted here.
+    description: Option<Event>,
+    /// The port that takes its events, and the stream's place in that port's list.
+    port: Option<(Arc<Port>, u8)>,
+}
+
+/// The exchanges of one recording.
+#[derive(Debug, Default)]
+pub(crate) struct Ports {
+    open: Vec<Arc<Port>>,
+    /// By [`Side`].
+    ends: FxHashMap<StreamKey, [End; 2]>,
+}
+
+impl Ports {
+    pub(crate) fn connect(&mut self, port: Arc<Port>, join: &mut Join, now: Timestamp) {
+        for (&stream, index) in port.streams.iter().zip(0..=u8::MAX) {
+            let end = &mut self.ends.entry(stream).or_default()[port.side as usize];
+            if let Some(description) = &end.description {
+                port.trays.lock().outgoing.write(index, description);
+            }
+            end.port = Some((Arc::clone(&port), index));
+            join.expect_peer(stream, port.side.other(), now);
+        }
+        self.open.push(port);
+    }
+
+    /// Sees an event that was emitted here.
+    #[inline]
+    pub(crate) fn export(&mut self, event: &Event) {
+        if let What::Stream(OfStream::Info(_)) = event.what {
+            let ends = self.ends.entry(event.stream).or_default();
+            ends[event.side as usize].description = Some(event.clone());
+        }
+        if !self.open.is_empty()
+            && let Some(ends) = self.ends.get(&event.stream)
+            && let Some((port, index)) = &ends[event.side as usize].port
+            && ends[event.side.other() as usize].description.is_none()
+        {
+            port.trays.lock().outgoing.write(*index, event);
+        }
+    }
+
+    /// Tells every peer of lost events, because nothing shows whose they were.
+    pub(crate) fn lose(&mut self, events: u64) {
+        for port in self.open.iter().filter(|_| events > 0) {
+            port.trays.lock().outgoing.skip(events);
+        }
+    }
+
+    /// Gives `join` what has come in, and wakes whoever has something to send.
+    pub(crate) fn trade(&mut self, join: &mut Join, now: Timestamp) {
+        self.open.retain(|port| {
+            let mut trays = port.trays.lock();
+            let (incoming, lost) =
+                (std::mem::take(&mut trays.incoming), std::mem::take(&mut trays.lost));
+            let (closed, has_batch) = (trays.closed, !trays.outgoing.is_empty());
+            let waker = trays.waker.take_if(|_| has_batch);
+            drop(trays);
+            waker.into_iter().for_each(Waker::wake);
+
+            let peer = port.side.other();
+            let is_elsewhere = |stream: &StreamKey| {
+                self.ends.get(stream).is_some_and(|ends| ends[peer as usize].description.is_none())
+            };
+            if port.streams.iter().any(is_elsewhere) {
+                join.lose(lost);
+            }
+            for event in incoming.into_iter().filter(|event| is_elsewhere(&event.stream)) {
+                join.push(event, now);
+            }
+            for stream in port.streams.iter().filter(|_| closed) {
+                join.lose_peer(*stream, peer);
+                if let Some(ends) = self.ends.get_mut(stream) {
+                    ends[port.side as usize].port.take_if(|(it, _)| Arc::ptr_eq(it, port));
+                }
+            }
+            !closed
+        });
+    }
+
+    /// Frees what it keeps of a stream that is over.
+    pub(crate) fn forget(&mut self, stream: StreamKey) {
+        self.ends.remove(&stream);
+    }
+}

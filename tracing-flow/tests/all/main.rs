@@ -1,0 +1,4 @@
+//! The crate as its users see it. These share one binary, which is linked once.
+
+mod exchange;
+mod rig;
