@@ -14,6 +14,9 @@ const DEAD_BAND: Duration = Duration::from_millis(2);
 /// It shrinks by at least this in a second. Playing half a percent fast goes unnoticed.
 const SHRINK: Duration = Duration::from_millis(5);
 
+/// An excess beyond this does more harm than hurrying, and halves in under two seconds.
+const GLARING: Duration = Duration::from_millis(100);
+
 /// How long lateness is remembered. It doubles each time that forgetting proves a mistake.
 const MEMORY: RangeInclusive<Duration> = Duration::from_secs(10)..=Duration::from_secs(80);
 
@@ -52,6 +55,10 @@ impl AutoDelay {
 
     /// Takes the delay with which a frame would just have been on time.
     pub(super) fn observe(&mut self, now: Timestamp, need: Duration) {
+        // That was an outage, and no delay within bounds would have come near to hiding it.
+        if need / 2 > *self.bounds.end() {
+            return;
+        }
         self.needs.add(now, need);
         let elapsed = (now - std::mem::replace(&mut self.updated, now)).min(Duration::from_secs(1));
         let need = self.needs.get();
@@ -66,7 +73,10 @@ impl AutoDelay {
         if self.shrinking {
             let from = if begins { self.delay } else { self.shrunk_from.0 };
             self.shrunk_from = (from, now);
-            self.delay -= SHRINK.max(excess / 20).mul_f64(elapsed.as_secs_f64()).min(excess);
+            self.delay -= SHRINK
+                .max(excess.saturating_sub(GLARING) / 2)
+                .mul_f64(elapsed.as_secs_f64())
+                .min(excess);
         }
         if now - self.memory_changed > 4 * self.needs.memory {
             self.remember_for(now, self.needs.memory / 2);
@@ -121,6 +131,6 @@ mod tests {
 
     #[test]
     fn stays_within_its_bounds() {
-        assert_eq!(delays(50, 10, |_| 500).into_iter().max(), Some(50));
+        assert_eq!(delays(50, 10, |_| 90).into_iter().max(), Some(50));
     }
 }

@@ -3,6 +3,7 @@
 mod datagram_size;
 mod loss;
 mod pacer;
+mod queueing;
 mod rate_control;
 mod round_trip;
 

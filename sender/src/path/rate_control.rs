@@ -11,7 +11,10 @@ use std::time::Duration;
 use castflow_wire::Bitrate;
 use tracing_flow::Timestamp;
 
-/// The link rate is the median of this many trains, so that no single hiccup moves it.
+use super::queueing::Queueing;
+
+/// The link rate is the upper quartile of this many trains. A narrow link spreads them all alike,
+/// while jitter, as on Wi-Fi, spreads most of them and leaves a few.
 const TRAINS: usize = 9;
 
 /// A link rate to start from that nearly any path has.
@@ -45,8 +48,8 @@ const STANDING_QUEUE: Duration = Duration::from_millis(20);
 /// No buffer of a working path is longer than this.
 const RUNAWAY_QUEUE: Duration = Duration::from_millis(700);
 
-/// The path's own delay is the least in this many seconds.
-const BASE_SECONDS: usize = 10;
+/// About what a key frame takes of a link that the stream fills.
+const WORTH_REPAIRING: Duration = Duration::from_millis(100);
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -61,6 +64,8 @@ pub(crate) struct TrainSample {
     pub(crate) sent_over: Duration,
     /// Likewise, as they arrived.
     pub(crate) arrived_over: Duration,
+    /// How long the first of them waited on the path behind earlier packets of their frame.
+    pub(crate) behind: Duration,
     /// How long the frame waited for the pacer before its first packet.
     pub(crate) waited: Duration,
 }
@@ -70,16 +75,14 @@ pub(crate) struct RateControl {
     offered: Bitrate,
     link: Bitrate,
     trains: VecDeque<Bitrate>,
-    /// The least delay of each recent second, in nanoseconds from an unknown origin.
-    base_delays: VecDeque<(Timestamp, i64)>,
-    /// The latest queueing delays. Their least is the queue; the rest is jitter.
-    queues: [Duration; 3],
+    queueing: Queueing,
     own_queue: Duration,
     round_trip: Duration,
     /// Below 1 only while even the least share is too much, as when many flows compete.
     restraint: f64,
     review: Review,
-    overdriven: bool,
+    /// What the embedder has been enqueuing, with headers.
+    load: Bitrate,
 }
 
 /// What has happened since the last review.
@@ -98,30 +101,18 @@ impl RateControl {
             offered,
             link: INITIAL,
             trains: VecDeque::new(),
-            base_delays: VecDeque::new(),
-            queues: [Duration::ZERO; 3],
+            queueing: Queueing::default(),
             own_queue: Duration::ZERO,
             round_trip: Duration::ZERO,
             restraint: 1.0,
             review: Review::default(),
-            overdriven: false,
+            load: Bitrate::from_bps(0),
         }
     }
 
-    /// Takes the delay of a packet at the head of a frame: one way or there and back, from any
-    /// origin, as long as it is always the same kind.
+    /// Takes a delay for [`Queueing::add`], and the round trip at the time.
     pub(crate) fn on_delay(&mut self, now: Timestamp, nanos: i64, round_trip: Duration) {
-        match self.base_delays.back_mut() {
-            Some((since, least)) if now - *since < Duration::from_secs(1) => {
-                *least = nanos.min(*least);
-            }
-            _ => self.base_delays.push_back((now, nanos)),
-        }
-        let window = Duration::from_secs(BASE_SECONDS as u64);
-        while self.base_delays.pop_front_if(|(since, _)| now - *since > window).is_some() {}
-        let base = self.base_delays.iter().fold(nanos, |least, second| least.min(second.1));
-        self.queues.rotate_right(1);
-        self.queues[0] = Duration::from_nanos(nanos.abs_diff(base));
+        self.queueing.add(now, nanos);
         self.round_trip = round_trip.saturating_sub(self.queue());
     }
 
@@ -131,21 +122,30 @@ impl RateControl {
             return;
         }
         let (bytes, over) = (train.bytes as f64, train.arrived_over);
-        let (bytes, over) = if over < MEASURABLE {
-            (bytes, over.max(train.sent_over) + self.queues[0] + MEASURABLE / 10)
-        } else if over > train.sent_over + MEASURABLE {
-            (bytes * train.arrived, over)
+        let rate = |bytes: f64, over: Duration| Bitrate::of(bytes as usize, over);
+        let measured = if over < MEASURABLE && self.queueing.latest() > QUEUE_NOISE {
+            // It was held up and let go in one piece, which shows only that nothing spread it.
+            self.link.scaled(1.1)
+        } else if over < MEASURABLE {
+            rate(bytes, over.max(train.sent_over) + self.queueing.latest() + MEASURABLE / 10)
+        } else if over + train.behind > train.sent_over + MEASURABLE {
+            rate(bytes * train.arrived, over)
         } else {
-            (bytes + PROBE_BYTES.min(bytes), over)
+            rate(bytes + PROBE_BYTES.min(bytes), over)
         };
         if self.trains.len() == TRAINS {
             self.trains.pop_front();
         }
-        self.trains.push_back(Bitrate::of(bytes as usize, over).clamp(SLOWEST, FASTEST));
+        self.trains.push_back(measured.clamp(SLOWEST, FASTEST));
         let mut sorted = [SLOWEST; TRAINS];
         let sorted = &mut sorted[..self.trains.len()];
         sorted.iter_mut().zip(&self.trains).for_each(|(slot, rate)| *slot = *rate);
-        self.link = *sorted.select_nth_unstable((sorted.len() - 1) / 2).1;
+        self.link = *sorted.select_nth_unstable((sorted.len() - 1) * 3 / 4).1;
+        if self.queue() > 2 * STANDING_QUEUE {
+            // No jitter explains that, and every frame that is sent too large makes it worse.
+            self.link =
+                self.trains.iter().rev().take(3).max().map_or(self.link, |&it| it.min(self.link));
+        }
         self.review.trains += 1;
     }
 
@@ -166,7 +166,7 @@ impl RateControl {
         }
         let review =
             std::mem::replace(&mut self.review, Review { since: Some(now), ..Review::default() });
-        self.overdriven = Bitrate::of(review.enqueued, elapsed) > self.link;
+        self.load = Bitrate::of(review.enqueued, elapsed);
         let standing = self.queue() > STANDING_QUEUE;
         let overflowing = standing && review.lost > 0.25 * review.expected;
         self.restraint = match overflowing || self.queue() > RUNAWAY_QUEUE {
@@ -176,19 +176,29 @@ impl RateControl {
         // Frames of one packet make no train, so the queue alone must say which way to go.
         if review.trains == 0 && review.enqueued > 0 {
             self.trains.clear();
-            let wanted = self.offered.scaled(1.25).max(self.link);
+            let wanted = self.offered.max(self.load).scaled(1.25).max(self.link);
             self.link = self.link.scaled(if standing { 0.8 } else { 1.1 }).clamp(SLOWEST, wanted);
         }
     }
 
     /// The time that packets wait on the path.
     pub(crate) fn queue(&self) -> Duration {
-        self.queues.into_iter().min().unwrap_or_default()
+        self.queueing.queue()
     }
 
     /// Whether losses now are more likely from a full queue than from chance.
     pub(crate) fn is_congested(&self) -> bool {
-        self.overdriven || self.queue() > STANDING_QUEUE
+        self.load > self.link || self.queue() > STANDING_QUEUE
+    }
+
+    /// Whether the link has room for more than the frames themselves.
+    pub(crate) fn has_room_for_parity(&self) -> bool {
+        !self.is_congested() && self.own_queue < 2 * STANDING_QUEUE
+    }
+
+    /// Whether repairing `bytes` would keep a congested link busy for longer than a fresh start.
+    pub(crate) fn is_past_repair(&self, bytes: usize) -> bool {
+        self.queue() > STANDING_QUEUE && self.link.time_for(bytes) > WORTH_REPAIRING
     }
 
     /// The rate of the narrowest link, once a train has measured it.
@@ -203,7 +213,7 @@ impl RateControl {
             Some(link) if self.queue() > STANDING_QUEUE => link.scaled(3.0),
             Some(link) => link,
             // The embedder may not follow advice, and must not be held below what it offered.
-            None => self.link.max(self.offered.scaled(1.5)),
+            None => self.link.max(self.offered.max(self.load).scaled(1.5)),
         }
     }
 

@@ -8,19 +8,20 @@ use castflow_wire::rtcp::{
 use castflow_wire::{FrameId, NtpTime};
 use tracing_flow::Timestamp;
 
-use super::outgoing::{Fate, Outgoing};
+use super::outgoing::{Fate, Outgoing, Sent};
 use super::{Stream, moment};
 use crate::path::{LossCounts, Path, TrainSample};
 
 /// A receiver whose clock seems to go back further than this has had it set, or was restarted.
 const MAX_REORDERING_NANOS: i64 = 10_000_000_000;
 
+/// A report that was sent within this of a frame's first packet met the same queue.
+const LEADS_NANOS: u64 = 1_000_000;
+
 /// What the packets of one datagram say that bears on its feedback.
 #[derive(Default)]
 struct Context {
     block: Option<ReportBlock>,
-    /// The round trip of a report that had not been echoed before.
-    fresh_round_trip: Option<Duration>,
     loss_runs: Option<u32>,
     picture_lost: bool,
 }
@@ -50,7 +51,7 @@ impl Stream {
             }
         }
         if let Some(block) = context.block {
-            context.fresh_round_trip = self.on_report_block(now, block, context.loss_runs, path);
+            self.on_report_block(now, block, context.loss_runs, path);
         }
         if let Some(feedback) = feedback {
             self.on_feedback(now, feedback, &context, path);
@@ -71,9 +72,7 @@ impl Stream {
             return false;
         }
         self.reports.heard = Some((time, now));
-        if self.extended {
-            self.window.flow.crossed(Timestamp::from_nanos(time.nanos()), now);
-        }
+        self.window.flow.crossed(Timestamp::from_nanos(time.nanos()), now);
         true
     }
 
@@ -83,7 +82,7 @@ impl Stream {
         block: ReportBlock,
         loss_runs: Option<u32>,
         path: &mut Path,
-    ) -> Option<Duration> {
+    ) {
         let runs = loss_runs.unwrap_or(block.lost as u32);
         let counts = LossCounts { expected: block.highest_sequence, lost: block.lost, runs };
         if let Some(before) = self.loss_counts.replace(counts) {
@@ -94,8 +93,10 @@ impl Stream {
         }
         let is_fresh =
             std::mem::replace(&mut self.reports.echoed, block.echo.time) != block.echo.time;
-        let round_trip =
-            block.echo.round_trip(NtpTime::from_nanos(now.nanos())).filter(|_| is_fresh)?;
+        let round_trip = block.echo.round_trip(NtpTime::from_nanos(now.nanos()));
+        let Some(round_trip) = round_trip.filter(|_| is_fresh) else { return };
+        self.reports.answered =
+            Some((now - round_trip - Duration::from(block.echo.held), round_trip));
         path.round_trip.add(round_trip);
         if self.measures_path {
             path.datagram_size.on_echo(block.echo.time);
@@ -103,7 +104,6 @@ impl Stream {
                 path.rate.on_delay(now, round_trip.as_nanos() as i64, round_trip);
             }
         }
-        Some(round_trip)
     }
 
     fn on_train(&mut self, now: Timestamp, train: Train, path: &mut Path) {
@@ -117,18 +117,20 @@ impl Stream {
             return;
         }
         let delay = train.first_micros.wrapping_sub((head.at.nanos() / 1000) as u32);
-        let origin = *self.timeouts.delay_origin.get_or_insert(delay);
+        let origin = *self.reports.delay_origin.get_or_insert(delay);
         let nanos = i64::from(delay.wrapping_sub(origin) as i32) * 1000;
-        path.rate.on_delay(now, nanos, path.round_trip.expected());
+        // A long frame is reported in parts, and the later ones wait behind the earlier.
+        let earlier_part = self.reports.head_delay.filter(|&(of, _)| of == id);
+        if earlier_part.is_none() {
+            self.reports.head_delay = Some((id, nanos));
+            path.rate.on_delay(now, nanos, path.round_trip.expected());
+        }
+        let behind = earlier_part.map_or(0, |(_, head)| (nanos - head).max(0) as u64);
         let arrived = f64::from(train.received.saturating_sub(1)) / (last - first).max(1) as f64;
         let micros = train.last_micros.wrapping_sub(train.first_micros);
-        path.rate.on_train(sample(
-            frame,
-            first,
-            last,
-            arrived.min(1.0),
-            Duration::from_micros(micros.into()),
-        ));
+        let train =
+            sample(frame, first, last, arrived.min(1.0), Duration::from_micros(micros.into()));
+        path.rate.on_train(TrainSample { behind: Duration::from_nanos(behind), ..train });
     }
 
     fn on_feedback(
@@ -149,28 +151,55 @@ impl Stream {
             self.new_playout_delay.take_if(whole_millis);
         }
         let newest = feedback.acks(checkpoint).last().unwrap_or(checkpoint);
-        if let Some(round_trip) = context.fresh_round_trip.filter(|_| !self.extended) {
-            self.on_ack_timing(now, newest, round_trip, path);
+        if !self.extended && self.measures_path {
+            self.on_ack_timing(now, newest, path);
         }
         let moment = moment(now, path);
         self.window.advance(checkpoint, moment);
         feedback.acks(checkpoint).for_each(|id| self.window.settle(id, Fate::Acked, moment));
         let highest = context.block.map(|block| block.highest_sequence as u16);
         feedback.nacks(checkpoint).for_each(|nack| self.on_nack(now, nack, highest, path));
+        if !self.resends.is_empty() && self.is_video() {
+            self.skip_if_quicker(now, path);
+        }
+    }
+
+    /// Gives up on frames that a full queue has shredded, since their repairs would fill it again.
+    fn skip_if_quicker(&mut self, now: Timestamp, path: &Path) {
+        let since_key = self.window.frames.iter().rev().take_while(|frame| !frame.key);
+        let (mut oldest, mut bytes) = (None, 0);
+        for frame in since_key.filter(|frame| frame.fate.is_none() && frame.was_nacked) {
+            let queued = frame.sent.iter().filter(|sent| sent.queued).count();
+            bytes += frame.layout.wire_bytes(queued + frame.retransmitted as usize);
+            oldest = Some(frame.id);
+        }
+        if let Some(id) = oldest.filter(|_| path.rate.is_past_repair(bytes)) {
+            self.cancel(now, id, path);
+            let window = &mut self.window;
+            self.resends.retain(|&(of, place)| {
+                let sent = window
+                    .get_mut(of)
+                    .filter(|_| of >= id)
+                    .and_then(|it| it.sent.get_mut(usize::from(place)));
+                sent.map(|sent| sent.queued = false).is_none()
+            });
+        }
     }
 
     /// Measures a train for a stock receiver. It acknowledges a frame as the last packet arrives,
     /// and the report that went ahead of the frame says how long an empty one would have taken.
-    fn on_ack_timing(
-        &mut self,
-        now: Timestamp,
-        id: FrameId,
-        round_trip: Duration,
-        path: &mut Path,
-    ) {
-        let Some(frame) = self.window.get_mut(id).filter(|_| self.measures_path) else { return };
-        if frame.fate.is_none() && frame.retransmitted == 0 && frame.unsent().is_empty() {
-            let spread = (now - frame.sent[0].at).saturating_sub(round_trip);
+    fn on_ack_timing(&mut self, now: Timestamp, id: FrameId, path: &mut Path) {
+        let answered = self.reports.answered.zip(self.window.get_mut(id));
+        let Some(((reported, round_trip), frame)) = answered else { return };
+        let is_led = |it: &Sent| it.first_at.nanos_since(reported).unsigned_abs() < LEADS_NANOS;
+        // Behind a queue, packets are resent for being slow, and the first ones arrive first.
+        let untouched = frame.retransmitted == 0 || path.rate.is_congested();
+        if frame.fate != Some(Fate::Acked)
+            && untouched
+            && frame.unsent().is_empty()
+            && frame.sent.first().is_some_and(is_led)
+        {
+            let spread = (now - frame.sent[0].first_at).saturating_sub(round_trip);
             let mut train = sample(frame, 0, frame.sent.len() - 1, 1.0, spread);
             if train.bytes > 0 {
                 train.bytes += frame.layout.wire_bytes(1);
@@ -243,6 +272,7 @@ fn sample(
         arrived,
         sent_over: frame.sent[last].first_at - frame.sent[first].first_at,
         arrived_over: over,
+        behind: Duration::ZERO,
         waited: frame.sent[0].first_at - frame.enqueued,
     }
 }

@@ -38,7 +38,8 @@ impl MediaClock {
     }
 
     /// The frame's timestamp. Receivers look frames up by it, so no two are the same.
-    pub(super) fn stamp(&mut self, frame: &Frame) -> RtpTime {
+    /// With it comes whether the mapping has jumped, which the receiver must hear of first.
+    pub(super) fn stamp(&mut self, frame: &Frame) -> (RtpTime, bool) {
         let position = self.position(frame);
         let observed = frame.captured.shifted(-position);
         let origin = self.origin.get_or_insert(observed);
@@ -49,7 +50,7 @@ impl MediaClock {
         let time =
             self.latest.map_or(time, |(_, latest)| time.max(RtpTime::new(latest.ticks() + 1)));
         self.latest = Some((position, time));
-        time
+        (time, jumped)
     }
 
     /// What the media clock reads at `now`.
@@ -67,7 +68,7 @@ mod tests {
     #[test]
     fn timestamps_rise_even_for_frames_captured_together() {
         let (mut clock, start) = (MediaClock::new(TimeBase::VIDEO), Timestamp::from_nanos(5));
-        let ticks = [0, 0, 10].map(|ms| clock.stamp(&Frame::key("", start + MS * ms)).ticks());
+        let ticks = [0, 0, 10].map(|ms| clock.stamp(&Frame::key("", start + MS * ms)).0.ticks());
         assert_eq!(ticks, [0, 1, 900]);
         assert!(!clock.is_in_order(&Frame::key("", start + MS * 9)));
     }
@@ -77,7 +78,7 @@ mod tests {
         let (mut clock, start) = (MediaClock::new(TimeBase::OPUS), Timestamp::default());
         for index in 0..500 {
             let frame = Frame::key("", start + MS * (10 * index + index % 2 * 6));
-            let stamped = clock.stamp(&frame.media_time(MS * 10 * index));
+            let (stamped, _) = clock.stamp(&frame.media_time(MS * 10 * index));
             assert_eq!(stamped.ticks(), i64::from(index) * 480);
         }
         let lag = 48_000 * 5 - clock.at(start + MS * 5000).unwrap().ticks();

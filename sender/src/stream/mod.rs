@@ -61,6 +61,12 @@ struct Reports {
     heard: Option<(NtpTime, Timestamp)>,
     /// The report that the receiver last echoed.
     echoed: ShortTime,
+    /// When that was sent, and its round trip.
+    answered: Option<(Timestamp, Duration)>,
+    /// Takes the two clocks' offset out of one-way delays, so that they do not wrap.
+    delay_origin: Option<u32>,
+    /// The frame whose arrival was reported last, and its first packet's delay in nanoseconds.
+    head_delay: Option<(FrameId, i64)>,
 }
 
 impl Reports {
@@ -161,7 +167,7 @@ impl Stream {
         let reference = self.check(&frame).inspect_err(|_| self.refuse(now, &frame))?;
         let (id, key) = (self.window.next_id(), frame.dependency == Dependency::Key);
         let mut layout = Layout::new(frame.payload.len(), path.datagram_size.get());
-        if self.wants_parity && !path.rate.is_congested() {
+        if self.wants_parity && path.rate.has_room_for_parity() {
             layout.parity = path.loss.parity_for(layout.packets);
         }
         path.rate.on_enqueued(layout.wire_bytes(layout.packets));
@@ -171,11 +177,13 @@ impl Stream {
         flow.fact(Fact::KeyFrame, key.into(), now);
         flow.fact(Fact::Bytes, frame.payload.len() as i64, now);
         flow.fact(Fact::Packets, layout.packets as i64, now);
+        let (rtp_time, jumped) = self.clock.stamp(&frame);
+        self.reports.due |= jumped;
         self.window.admit(Outgoing {
             id,
             reference,
             key,
-            rtp_time: self.clock.stamp(&frame),
+            rtp_time,
             playout_delay: self.new_playout_delay,
             captured: frame.captured,
             enqueued: now,

@@ -25,6 +25,9 @@ const PROBE_FOR: Duration = Duration::from_secs(30);
 /// The most packets that are resent on a guess.
 const MAX_BLIND_RESEND: usize = 128;
 
+/// The least that it waits before it guesses.
+const MIN_WAIT: Duration = Duration::from_millis(10);
+
 /// A gap in feedback this long is an outage.
 const OUTAGE: Duration = Duration::from_millis(700);
 
@@ -35,8 +38,6 @@ pub(super) struct Timeouts {
     pub(super) key_frame_sent_at: Timestamp,
     /// Set while a frame has timed out with nothing heard since it was sent.
     pub(super) silent_since: Option<Timestamp>,
-    /// Takes the two clocks' offset out of one-way delays, so that they do not wrap.
-    pub(super) delay_origin: Option<u32>,
     heard_at: Timestamp,
     cut_off_until: Timestamp,
     probes: u32,
@@ -50,7 +51,6 @@ impl Default for Timeouts {
             sent_at: never,
             key_frame_sent_at: never,
             silent_since: None,
-            delay_origin: None,
             heard_at: never,
             cut_off_until: never,
             probes: 0,
@@ -162,9 +162,14 @@ impl Stream {
             && frame.layout.packets <= MAX_BLIND_RESEND;
         let (sent, resent) =
             (frame.sent_until().filter(|_| suspect)?, self.timeouts.resent_blindly_at);
+        // Until a later report has been answered, the frame may only be slow.
+        let overtaken =
+            self.reports.answered.is_some_and(|(at, _)| at > sent.max(resent) + MIN_WAIT / 10);
+        if self.measures_path && !overtaken {
+            return None;
+        }
         // Each time it waits as long again as it has so far.
-        let wait =
-            (path.round_trip.timeout() * 3 / 2).max(resent - sent).max(Duration::from_millis(10));
+        let wait = (path.round_trip.timeout() * 3 / 2).max(resent - sent).max(MIN_WAIT);
         Some(sent.max(resent) + wait)
     }
 }
