@@ -1,0 +1,166 @@
+//! Hands each record of a recording to the stream that it is about.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use tracing_flow::{Overlay, Record, StreamKey, Timeline, Timestamp};
+
+use crate::report::{Report, SCHEMA, Span};
+use crate::scope::Scope;
+use crate::stream::Stream;
+use crate::units::seconds;
+use crate::{FrameRecord, Live, Options};
+
+/// The most streams that are followed. One that is over makes room for a new one.
+const MAX_STREAMS: usize = 128;
+
+/// A stream that has been silent for this long is taken to be over.
+const SILENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(crate) struct Streams {
+    pub(crate) scope: Scope,
+    streams: IndexMap<StreamKey, Stream>,
+    /// The streams that most recently found no room, so that each is counted once.
+    refused: Vec<StreamKey>,
+    omitted: u64,
+    lost_events: u64,
+    /// Every frame played before this has been observed.
+    pub(crate) horizon: Timestamp,
+    pub(crate) cut_short: bool,
+    pub(crate) estimate: bool,
+    pub(crate) notes: Vec<String>,
+}
+
+impl Streams {
+    pub(crate) fn new(options: Options) -> Self {
+        Self {
+            scope: Scope::new(options),
+            streams: IndexMap::new(),
+            refused: Vec::new(),
+            omitted: 0,
+            lost_events: 0,
+            horizon: Timestamp::MIN,
+            cut_short: false,
+            estimate: false,
+            notes: Vec::new(),
+        }
+    }
+
+    /// Takes a record. Returns a frame's row, if that is `wanted`.
+    pub(crate) fn observe(
+        &mut self,
+        record: &Record,
+        overlays: &mut Vec<Overlay>,
+        wanted: bool,
+    ) -> Option<FrameRecord> {
+        match record {
+            Record::Origin { at, trace_ns } => self.scope.begin(*at, *trace_ns),
+            Record::Lost { events, during } => {
+                self.lost_events = self.lost_events.saturating_add(*events);
+                self.scope.lose(during.clone());
+            }
+            Record::Stream { stream, at, info, .. } => {
+                self.admit(*stream, *at);
+                self.streams.get_mut(stream)?.describe(*at, info, &self.scope.options);
+            }
+            Record::Playback { stream, at, change, .. } => {
+                self.streams.get_mut(stream)?.change(*at, change);
+            }
+            Record::Counter { stream, at, name, value, .. } if self.scope.window.contains(at) => {
+                self.streams.get_mut(stream)?.count(*name, *value);
+            }
+            Record::Frame(frame) => return self.add(frame, overlays, wanted),
+            _ => {}
+        }
+        None
+    }
+
+    fn admit(&mut self, key: StreamKey, now: Timestamp) {
+        if self.streams.len() >= MAX_STREAMS && !self.streams.contains_key(&key) {
+            if self.refused.contains(&key) {
+                return;
+            }
+            self.omitted += 1;
+            let is_over = |it: &Stream| it.ended.is_some() || it.latest < Some(now - SILENCE);
+            let Some(place) = self.streams.values().position(is_over) else {
+                self.refused.truncate(8 * MAX_STREAMS);
+                return self.refused.insert(0, key);
+            };
+            self.streams.shift_remove_index(place);
+        }
+        self.streams.entry(key).or_default();
+    }
+
+    fn add(
+        &mut self,
+        frame: &Timeline,
+        overlays: &mut Vec<Overlay>,
+        wanted: bool,
+    ) -> Option<FrameRecord> {
+        let (place, _, stream) = self.streams.get_full_mut(&frame.stream)?;
+        let ended = stream.add(frame, &self.scope);
+        overlays.extend(ended.iter().map(|ended| ended.overlay(frame.stream)));
+        if !self.scope.window.contains(&frame.begin()) {
+            return None;
+        }
+        let row = wanted.then(|| FrameRecord::of(stream, frame, ended.as_ref(), &self.scope));
+        // Sound goes with the first video of its session.
+        let session = stream.info.session;
+        let is_picture = |it: &Stream| it.is_video() && it.info.session == session;
+        if stream.is_video() && self.streams.values().position(is_picture) == Some(place) {
+            let sounds = self.streams.values_mut().filter(|it| !it.is_video());
+            sounds.filter(|it| it.info.session == session).for_each(|it| it.accompany(frame));
+        }
+        row
+    }
+
+    fn videos(&self) -> impl Iterator<Item = (&StreamKey, &Stream)> {
+        self.streams.iter().filter(|(_, stream)| stream.is_video())
+    }
+
+    pub(crate) fn finish(&mut self, overlays: &mut Vec<Overlay>) {
+        self.horizon = Timestamp::MAX;
+        let tail =
+            |(key, stream): (&StreamKey, &Stream)| Some(stream.tail(&self.scope)?.overlay(*key));
+        overlays.extend(self.videos().filter_map(tail));
+    }
+
+    /// Whether more records cannot change the frames delay of `span`.
+    pub(crate) fn is_settled(&self, span: &Range<Timestamp>) -> bool {
+        let decided = || self.videos().all(|(_, stream)| !stream.is_undecided(span));
+        self.horizon == Timestamp::MAX || (self.horizon >= span.end && decided())
+    }
+
+    pub(crate) fn frames_delay(&self, span: &Range<Timestamp>) -> Option<Duration> {
+        self.videos().filter_map(|(_, stream)| stream.frames_delay(span, &self.scope)).max()
+    }
+
+    pub(crate) fn live(&self) -> Vec<Live> {
+        self.streams.values().map(|stream| stream.live(&self.scope)).collect()
+    }
+
+    pub(crate) fn live_video(&self) -> Option<Live> {
+        self.videos().last().map(|(_, stream)| stream.live(&self.scope))
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        // Video first, as that is what people look for.
+        let mut streams: Vec<_> = self.streams.values().collect();
+        streams.sort_by_key(|stream| stream.kind());
+        Report {
+            schema: SCHEMA,
+            lost_events: self.lost_events,
+            cut_short: self.cut_short,
+            estimate: self.estimate,
+            span: self.scope.options.span.as_ref().map(|span| Span {
+                from_s: seconds(span.start),
+                to_s: (span.end < Duration::MAX).then(|| seconds(span.end)),
+            }),
+            omitted_streams: self.omitted,
+            notes: self.notes.clone(),
+            streams: streams.iter().map(|it| it.report(&self.scope, self.cut_short)).collect(),
+        }
+    }
+}
