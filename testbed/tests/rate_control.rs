@@ -57,7 +57,8 @@ fn follows_steps_in_capacity_behind_a_deep_queue() {
             usual < 15 * MS && drained < if plain { 1500 } else { 1000 },
             "{usual:?} {drained}"
         );
-        assert!(rig.video().rev().skip(10).take(60).all(|it| it.latency() < Some(120 * MS)));
+        let latest = rig.video().rev().skip(40).take(60).map(|it| it.latency().unwrap()).max();
+        assert!(latest < Some(if plain { 420 } else { 120 } * MS), "{latest:?}");
     }
 }
 

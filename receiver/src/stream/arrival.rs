@@ -14,7 +14,7 @@ use crate::playout::{Playout, Timing};
 
 /// With this many ids past the checkpoint the sender is about to run out of them, so frames are
 /// skipped as soon as there is one to skip to.
-const CROWDED: usize = 90;
+const CROWDED: usize = 100;
 
 /// The most frames that wait for the player: ten seconds of the shortest audio frames.
 const MAX_BUFFERED_FRAMES: usize = 4096;

@@ -221,7 +221,7 @@ impl Stream {
             Some(Fate::Cancelled) if !self.extended => 1,
             Some(_) => 0,
         };
-        frame.was_nacked = true;
+        (frame.was_nacked, frame.touched) = (true, now);
         let places = match nack.missing {
             Missing::Packet(place) => usize::from(place)..useful.min(usize::from(place) + 1),
             Missing::WholeFrame => 0..useful,

@@ -179,6 +179,9 @@ impl Stream {
         flow.fact(Fact::Packets, layout.packets as i64, now);
         let (rtp_time, jumped) = self.clock.stamp(&frame);
         self.reports.due |= jumped;
+        if key && !self.extended && self.is_video() {
+            self.clear_way_for_key_frame();
+        }
         self.window.admit(Outgoing {
             id,
             reference,
@@ -194,6 +197,7 @@ impl Stream {
             retransmitted: 0,
             was_paced: false,
             was_nacked: false,
+            touched: now,
             fate: None,
         });
         Ok(id)

@@ -59,6 +59,8 @@ pub(super) struct Outgoing {
     pub(super) was_paced: bool,
     /// Whether the receiver has asked for any of it.
     pub(super) was_nacked: bool,
+    /// When any of it was last sent or asked for.
+    pub(super) touched: Timestamp,
     pub(super) fate: Option<Fate>,
 }
 
@@ -154,6 +156,7 @@ impl Outgoing {
             Some(earlier) => *earlier = Sent { first_at: earlier.first_at, ..sent },
             None => self.sent.push(sent),
         }
+        self.touched = now;
         stream.sequence = stream.sequence.wrapping_add(1);
         stream.packets_sent += 1;
         stream.bytes_sent += payload.len() as u64;

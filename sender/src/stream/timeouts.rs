@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use castflow_wire::FrameId;
 use tracing_flow::Timestamp;
 
 use super::Stream;
@@ -41,7 +42,6 @@ pub(super) struct Timeouts {
     heard_at: Timestamp,
     cut_off_until: Timestamp,
     probes: u32,
-    resent_blindly_at: Timestamp,
 }
 
 impl Default for Timeouts {
@@ -54,7 +54,6 @@ impl Default for Timeouts {
             heard_at: never,
             cut_off_until: never,
             probes: 0,
-            resent_blindly_at: never,
         }
     }
 }
@@ -91,11 +90,12 @@ impl Stream {
             }
             self.cancel(now, id, path);
         }
-        if self.next_blind_resend(path).is_some_and(|at| at <= now) {
-            self.timeouts.resent_blindly_at = now;
-            if let Some(frame) = self.window.frames.iter_mut().find(|it| it.fate.is_none()) {
-                (0..frame.layout.packets).for_each(|place| queue(frame, place, &mut self.resends));
-            }
+        while let Some((at, id)) = self.next_blind_resend(path)
+            && at <= now
+            && let Some(frame) = self.window.get_mut(id)
+        {
+            frame.touched = now;
+            (0..frame.layout.packets).for_each(|place| queue(frame, place, &mut self.resends));
         }
         if self.next_probe(path).is_some_and(|at| at <= now) {
             self.probe(now);
@@ -104,7 +104,8 @@ impl Stream {
 
     pub(crate) fn next_timeout(&self, path: &Path) -> Option<Timestamp> {
         let expiry = self.next_expiry(path).map(|(at, _)| at);
-        [expiry, self.next_blind_resend(path), self.next_probe(path)].into_iter().flatten().min()
+        let resend = self.next_blind_resend(path).map(|(at, _)| at);
+        [expiry, resend, self.next_probe(path)].into_iter().flatten().min()
     }
 
     fn oldest_in_flight(&self) -> Option<&Outgoing> {
@@ -152,24 +153,26 @@ impl Stream {
         }
     }
 
-    /// libcast says nothing of a gap for up to half a second. So where a stock receiver has
-    /// neither acknowledged the oldest frame nor asked for any of it, all of it goes again.
-    fn next_blind_resend(&self, path: &Path) -> Option<Timestamp> {
-        let frame =
-            self.oldest_in_flight().filter(|_| !self.extended && !path.rate.is_congested())?;
-        let suspect = !frame.was_nacked
-            && frame.unsent().is_empty()
-            && frame.layout.packets <= MAX_BLIND_RESEND;
-        let (sent, resent) =
-            (frame.sent_until().filter(|_| suspect)?, self.timeouts.resent_blindly_at);
-        // Until a later report has been answered, the frame may only be slow.
-        let overtaken =
-            self.reports.answered.is_some_and(|(at, _)| at > sent.max(resent) + MIN_WAIT / 10);
-        if self.measures_path && !overtaken {
+    /// libcast says nothing of a gap for up to half a second. So a frame that a stock receiver
+    /// neither acknowledges nor asks for goes again whole. This is the next such, and when.
+    fn next_blind_resend(&self, path: &Path) -> Option<(Timestamp, FrameId)> {
+        if self.extended || path.rate.is_congested() {
             return None;
         }
-        // Each time it waits as long again as it has so far.
-        let wait = (path.round_trip.timeout() * 3 / 2).max(resent - sent).max(MIN_WAIT);
-        Some(sent.max(resent) + wait)
+        let answered = self.reports.answered.map_or(Timestamp::MIN, |(sent, _)| sent);
+        let suspects = self.window.frames.iter().filter(|frame| {
+            // Until a later report has been answered, a picture may only be slow.
+            let overtaken = answered > frame.touched + MIN_WAIT / 10 || !self.measures_path;
+            let is_out = frame.fate.is_none() && frame.unsent().is_empty();
+            is_out && overtaken && frame.layout.packets <= MAX_BLIND_RESEND
+        });
+        let wait = (path.round_trip.timeout() * 3 / 2).max(MIN_WAIT);
+        suspects.map(|it| (it.touched + wait.max((it.touched - it.enqueued) / 2), it.id)).min()
+    }
+
+    /// libcast cannot skip to a key frame without packet 0 of every frame before it.
+    pub(super) fn clear_way_for_key_frame(&mut self) {
+        let cancelled = self.window.frames.iter_mut().filter(|it| it.fate == Some(Fate::Cancelled));
+        cancelled.for_each(|frame| queue(frame, 0, &mut self.resends));
     }
 }

@@ -1,0 +1,233 @@
+//! The API as a real media stack uses it, over real sockets.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Weak, mpsc};
+use std::time::Duration;
+
+use castflow_link::{Datagrams, Endpoint, Inbox, Link, Timestamp};
+use castflow_receiver::{DropReason, Receiver, ReceiverConfig, Release, ReportError, Step};
+use castflow_sender::{Dependency, Event, Frame, Refusal, Sender, SenderConfig};
+use castflow_testbed::{MS, SECOND};
+use castflow_wire::{
+    Answer, FrameId, MAX_FRAME_BYTES, Negotiated, Offer, PlayoutDelay, StreamOffer,
+};
+use tracing_flow::{Outcome, Record, Recorder};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
+
+/// The delay is so long that no frame times out, however busy the machine.
+fn session() -> Negotiated {
+    let video = StreamOffer::video("h264", "60".parse().unwrap(), "8M".parse().unwrap());
+    let offer = Offer::new([video]).with_playout_delay(PlayoutDelay::Fixed(5 * SECOND));
+    Negotiated::new(&offer, &Answer::accept(&offer, 1)).unwrap()
+}
+
+fn connect_through<L: Link>(
+    address: &str,
+    config: SenderConfig,
+    wrap: impl FnOnce(Box<dyn Link>) -> L,
+) -> io::Result<(Sender, Receiver)> {
+    let (session, address): (_, SocketAddr) = (session(), address.parse().unwrap());
+    let (here, there) = (Endpoint::bind(address)?, Endpoint::bind(address)?);
+    let immediate = ReceiverConfig { release: Release::Immediate, ..ReceiverConfig::default() };
+    let sender = Sender::new(&session, wrap(Box::new(here.connect(there.local_addr()))), config)?;
+    Ok((sender, Receiver::new(&session, there.accept(), immediate)?))
+}
+
+fn connect() -> (Sender, Receiver) {
+    connect_through("127.0.0.1:0", SenderConfig::default(), |link| link).unwrap()
+}
+
+fn key(len: usize) -> Frame {
+    Frame::key(vec![7; len], Timestamp::now())
+}
+
+fn delta() -> Frame {
+    Frame::delta(vec![7; 3000], Timestamp::now())
+}
+
+/// The only test here that installs a subscriber. It picks its own stream out of the others'.
+#[tokio::test]
+async fn plain_threads_a_terse_decoder_and_a_log_layer() {
+    const FRAMES: u64 = 90;
+    let (frames, recorded) = mpsc::channel();
+    let observer = move |record: &Record| {
+        if let Record::Frame(frame) = record {
+            frames.send(frame.clone()).unwrap();
+        }
+    };
+    let (layer, recording) = Recorder::new().observer(observer).start();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let logger =
+        fmt::layer().with_writer(log.reopen().unwrap()).with_filter(EnvFilter::new("info"));
+    tracing_subscriber::registry().with(logger).with(layer).init();
+
+    let (sender, receiver) = connect();
+    let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
+    let stream = to_send.flow().key();
+    let encoder = std::thread::spawn(move || {
+        tracing::info!("the encoder has started");
+        for _ in 0..FRAMES {
+            let frame = if to_send.needs_key_frame() { key(40_000) } else { delta() };
+            to_send.enqueue_blocking(frame).unwrap();
+        }
+    });
+    let player = std::thread::spawn(move || {
+        let mut on_screen = VecDeque::new();
+        while let Some(frame) = to_play.next_frame_blocking() {
+            to_play.mark(frame.token, Step::DecodeBegin, Timestamp::now()).unwrap();
+            // All that the decoder hands back is a timestamp, and for every tenth frame not that.
+            if frame.token.id().get() % 10 != 5 {
+                let token = to_play.token_for(frame.rtp_time.low_bits()).unwrap();
+                to_play.mark(token, Step::DecodeEnd, Timestamp::now()).unwrap();
+                on_screen.push_back((token, Timestamp::now()));
+            }
+            if let Some((token, shown)) =
+                (on_screen.len() > 3).then(|| on_screen.pop_front()).flatten()
+            {
+                to_play.played_out(token, shown).unwrap();
+            }
+        }
+        on_screen.into_iter().for_each(|(token, shown)| to_play.played_out(token, shown).unwrap());
+    });
+    tokio::task::spawn_blocking(|| encoder.join().unwrap()).await.unwrap();
+    sender.flush().await;
+    receiver.finish();
+    tokio::task::spawn_blocking(|| player.join().unwrap()).await.unwrap();
+    drop((sender, receiver));
+    recording.finish().unwrap();
+
+    let frames: Vec<_> = recorded.try_iter().filter(|frame| frame.stream == stream).collect();
+    assert_eq!(frames.len() as u64, FRAMES);
+    for (id, frame) in (0..).zip(&frames) {
+        let outcome = if id % 10 == 5 { Outcome::Dropped } else { Outcome::Played };
+        assert_eq!((frame.frame, frame.outcome, frame.clamped()), (Some(id), outcome, 0));
+        assert_eq!(frame.fate.map(|fate| fate.step), Some(Step::Acked));
+    }
+    let log = std::fs::read_to_string(log).unwrap();
+    assert!(log.contains("the encoder has started") && log.lines().count() == 1, "{log}");
+}
+
+#[tokio::test]
+async fn frames_of_every_size_cross_ipv4_and_ipv6() {
+    for address in ["127.0.0.1:0", "[::1]:0"] {
+        let (sender, receiver) = match connect_through(address, SenderConfig::default(), |it| it) {
+            Err(_) if address.starts_with('[') => return eprintln!("this machine has no IPv6"),
+            connected => connected.unwrap(),
+        };
+        let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
+        for len in [0, 1, 1199, 1200, 64_000, 100_000, 100_000, 4 << 20, MAX_FRAME_BYTES] {
+            to_send.enqueue(key(len)).await.unwrap();
+            assert!(to_play.next_frame().await.unwrap().payload == vec![7; len], "{len}");
+        }
+        let too_large = MAX_FRAME_BYTES + 1;
+        assert_eq!(to_send.enqueue(key(too_large)).await, Err(Refusal::TooLarge(too_large)));
+    }
+}
+
+#[tokio::test]
+async fn a_refused_or_abandoned_frame_takes_its_dependents_with_it() {
+    let config = SenderConfig { max_in_flight: 1, ..SenderConfig::default() };
+    let (sender, _receiver) = connect_through("127.0.0.1:0", config, |link| link).unwrap();
+    let video = sender.video().unwrap();
+    assert_eq!(video.try_enqueue(delta()), Err(Refusal::ReferenceLost));
+    let first = video.try_enqueue(key(10)).unwrap();
+    assert_eq!(video.admission(Dependency::Previous), Err(Refusal::Full));
+    // The future is dropped while it waits for room.
+    tokio::select! { biased; _ = video.enqueue(delta()) => panic!("there is no room"), () = async {} => {} }
+    sender.flush().await;
+    assert_eq!(video.try_enqueue(delta()), Err(Refusal::ReferenceLost));
+    let events: Vec<_> = std::iter::from_fn(|| video.try_next_event()).collect();
+    assert!(events.contains(&Event::KeyFrameNeeded) && events.contains(&Event::Acked(first)));
+    let on_first = Frame::new(vec![1], Dependency::On(first), Timestamp::now());
+    assert_eq!(video.enqueue(on_first).await, Ok(FrameId::new(1)));
+}
+
+#[tokio::test]
+async fn nonsense_from_the_player_is_a_typed_error_and_harms_nothing() {
+    let mut frames = Vec::new();
+    for (sender, receiver) in [connect(), connect()] {
+        sender.video().unwrap().enqueue(key(10)).await.unwrap();
+        let video = receiver.video().unwrap();
+        frames.push((video.next_frame().await.unwrap().token, video));
+    }
+    let [(token, video), (foreign, _)] = &frames[..] else { unreachable!() };
+    let (token, id, now) = (*token, token.id(), Timestamp::now());
+    assert_eq!(video.played_out(*foreign, now), Err(ReportError::UnknownFrame(id)));
+    assert_eq!(
+        video.mark(token, Step::Complete, now),
+        Err(ReportError::NotThePlayers(Step::Complete))
+    );
+    assert_eq!(video.mark(token, Step::DecodeEnd, now), Ok(()));
+    assert_eq!(
+        video.mark(token, Step::DecodeEnd, now),
+        Err(ReportError::Repeated(Step::DecodeEnd))
+    );
+    assert_eq!(
+        video.played_out(token, now + Duration::from_secs(1 << 30)),
+        Err(ReportError::WrongClock)
+    );
+    assert_eq!(video.played_out(token, now + 20 * MS), Ok(()));
+    assert_eq!(video.played_out(token, now), Err(ReportError::AlreadyEnded(id)));
+    assert_eq!(video.discard(token, DropReason::Decoder, now), Err(ReportError::AlreadyEnded(id)));
+}
+
+#[tokio::test]
+async fn the_players_request_and_a_new_delay_reach_the_other_end() {
+    let (sender, receiver) = connect();
+    let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
+    sender.set_playout_delay(4 * SECOND).unwrap();
+    to_send.enqueue(key(10)).await.unwrap();
+    sender.flush().await;
+    assert_eq!([sender.stats().playout_delay, receiver.stats().playout_delay], [4 * SECOND; 2]);
+    to_play.request_key_frame();
+    while to_send.next_event().await != Some(Event::KeyFrameNeeded) {}
+    assert!(to_send.needs_key_frame());
+}
+
+/// A socket that is full for every third call, and fails outright for every fifth.
+struct Flaky(Box<dyn Link>, Arc<AtomicU32>);
+
+impl Link for Flaky {
+    fn datagram_sizes(&self) -> std::ops::RangeInclusive<usize> {
+        self.0.datagram_sizes()
+    }
+
+    fn send(&self, datagrams: Datagrams<'_>) -> io::Result<()> {
+        match self.1.fetch_add(1, Ordering::Relaxed) {
+            call if call % 3 == 0 => Err(io::ErrorKind::WouldBlock.into()),
+            call if call % 5 == 0 => Err(io::ErrorKind::NetworkUnreachable.into()),
+            _ => self.0.send(datagrams),
+        }
+    }
+
+    fn listen(&self, inbox: Weak<dyn Inbox>) {
+        self.0.listen(inbox);
+    }
+}
+
+#[tokio::test]
+async fn socket_errors_are_only_loss() {
+    let (sender, receiver) =
+        connect_through("127.0.0.1:0", SenderConfig::default(), |link| Flaky(link, Arc::default()))
+            .unwrap();
+    let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
+    for id in 0..30 {
+        to_send.enqueue(if id == 0 { key(20_000) } else { delta() }).await.unwrap();
+        assert_eq!(to_play.next_frame().await.unwrap().token.id().get(), id);
+    }
+}
+
+#[test]
+fn nobody_waits_for_ever_once_the_runtime_is_gone() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (sender, receiver) = runtime.block_on(async { connect() });
+    let video = receiver.video().unwrap();
+    let player = std::thread::spawn(move || video.next_frame_blocking().is_none());
+    drop(runtime);
+    assert!(player.join().unwrap());
+    assert_eq!(sender.video().unwrap().enqueue_blocking(key(1)), Err(Refusal::Closed));
+}
