@@ -167,7 +167,7 @@ impl RateControl {
         let review =
             std::mem::replace(&mut self.review, Review { since: Some(now), ..Review::default() });
         self.load = Bitrate::of(review.enqueued, elapsed);
-        let standing = self.queue() > STANDING_QUEUE;
+        let standing = self.has_standing_queue();
         let overflowing = standing && review.lost > 0.25 * review.expected;
         self.restraint = match overflowing || self.queue() > RUNAWAY_QUEUE {
             true => (self.restraint * 0.8).max(0.1),
@@ -182,13 +182,17 @@ impl RateControl {
     }
 
     /// The time that packets wait on the path.
-    pub(crate) fn queue(&self) -> Duration {
+    fn queue(&self) -> Duration {
         self.queueing.queue()
+    }
+
+    pub(crate) fn has_standing_queue(&self) -> bool {
+        self.queue() > STANDING_QUEUE
     }
 
     /// Whether losses now are more likely from a full queue than from chance.
     pub(crate) fn is_congested(&self) -> bool {
-        self.load > self.link || self.queue() > STANDING_QUEUE
+        self.load > self.link || self.has_standing_queue()
     }
 
     /// Whether the link has room for more than the frames themselves.
@@ -198,7 +202,7 @@ impl RateControl {
 
     /// Whether repairing `bytes` would keep a congested link busy for longer than a fresh start.
     pub(crate) fn is_past_repair(&self, bytes: usize) -> bool {
-        self.queue() > STANDING_QUEUE && self.link.time_for(bytes) > WORTH_REPAIRING
+        self.has_standing_queue() && self.link.time_for(bytes) > WORTH_REPAIRING
     }
 
     /// The rate of the narrowest link, once a train has measured it.
@@ -210,7 +214,7 @@ impl RateControl {
         match self.capacity() {
             // The queue is deep, so nothing overflows, and only a tight train can measure the link
             // through another flow's packets.
-            Some(link) if self.queue() > STANDING_QUEUE => link.scaled(3.0),
+            Some(link) if self.has_standing_queue() => link.scaled(3.0),
             Some(link) => link,
             // The embedder may not follow advice, and must not be held below what it offered.
             None => self.link.max(self.offered.max(self.load).scaled(1.5)),

@@ -193,7 +193,7 @@ impl Stream {
         let Some(((reported, round_trip), frame)) = answered else { return };
         let is_led = |it: &Sent| it.first_at.nanos_since(reported).unsigned_abs() < LEADS_NANOS;
         // Behind a queue, packets are resent for being slow, and the first ones arrive first.
-        let untouched = frame.retransmitted == 0 || path.rate.is_congested();
+        let untouched = frame.retransmitted == 0 || path.rate.has_standing_queue();
         if frame.fate != Some(Fate::Acked)
             && untouched
             && frame.unsent().is_empty()
