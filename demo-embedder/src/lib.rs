@@ -1,1 +1,52 @@
-//! An example castflow embedder: capture, H.264 and Opus codecs, and a display.
+//! A whole castflow embedder, to run and to copy from. It uses only the public API.
+//!
+//! [`send`] captures a [`Source`], encodes it as H.264 and Opus, and feeds a `Sender`. A [`Player`]
+//! takes frames from a `Receiver`, decodes and renders them, and shows them on a display's
+//! refreshes. Neither cares how the session came about. [`Loopback`] sets one up within a process,
+//! as an embedder with signalling of its own would.
+//!
+//! ```
+//! use std::time::Duration;
+//! use castflow_demo_embedder::{Loopback, Player, Source, SourceOptions};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), castflow_demo_embedder::Error> {
+//! let length = Some(Duration::from_millis(200));
+//! let source = Source::open(SourceOptions { length, ..SourceOptions::default() })?;
+//! Loopback::default().run(source, Player::default()).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod error;
+mod h264;
+mod loopback;
+mod opus;
+mod picture;
+mod play;
+mod send;
+mod source;
+mod stall;
+mod stop;
+
+pub use error::Error;
+pub use loopback::Loopback;
+pub use picture::Picture;
+pub use play::{Inspect, Player, Title};
+pub use send::send;
+pub use source::{Content, Source, SourceOptions};
+pub use stall::{Stage, Stall, StallError};
+pub use stop::Stop;
+
+/// What an OFFER calls the codec of [`Content::Opaque`].
+const OPAQUE_CODEC: &str = "none";
+
+/// The rate of the test scene and of the display, unless they are given another.
+fn sixty_hertz() -> castflow_wire::FrameRate {
+    castflow_wire::FrameRate::new(60, 1).expect("it is in range")
+}
+
+/// Waits for a thread, and passes on its panic.
+fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

@@ -1,0 +1,171 @@
+//! Where pictures and sound come from.
+
+mod ffmpeg;
+mod file;
+pub(crate) mod scene;
+mod y4m;
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{fmt, iter};
+
+use bytes::Bytes;
+use castflow_sender::Refusal;
+use castflow_wire::{
+    Bitrate, FrameRate, MAX_FRAME_BYTES, MediaKind, Negotiated, Offer, PlayoutDelay, Resolution,
+    StreamOffer,
+};
+
+use crate::opus::{self, Sound};
+use crate::{Error, OPAQUE_CODEC, Picture, Stop, sixty_hertz};
+
+/// What the test scene has unless told otherwise. Two cores encode and decode it with ease.
+const SCENE_SIZE: Resolution = Resolution { width: 640, height: 360 };
+const SCENE_LENGTH: Duration = Duration::from_secs(10);
+
+/// What to stream.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Content {
+    /// A moving test scene, and a tone.
+    #[default]
+    Scene,
+    /// Y4M from a file or from `-`, or any file that `ffmpeg` reads.
+    File(PathBuf),
+    /// Video frames that mean nothing and all have the same size, to measure the transport alone.
+    Opaque,
+}
+
+/// How to open a [`Source`]. What is `None` is as the file has it.
+#[derive(Debug, Clone)]
+pub struct SourceOptions {
+    /// What to stream.
+    pub content: Content,
+    /// How much of it. Without a file, the default is 10 s.
+    pub length: Option<Duration>,
+    /// Pictures a second. Without a file, the default is 60.
+    pub frame_rate: Option<FrameRate>,
+    /// The size of the pictures, less a pixel where it is odd. Without a file, 640x360.
+    pub size: Option<Resolution>,
+    /// The most that the video may take.
+    pub bitrate: Bitrate,
+    /// The time from capture to playout.
+    pub playout_delay: PlayoutDelay,
+}
+
+impl Default for SourceOptions {
+    fn default() -> Self {
+        Self {
+            content: Content::Scene,
+            length: None,
+            frame_rate: None,
+            size: None,
+            bitrate: Bitrate::from_bps(4_000_000),
+            playout_delay: PlayoutDelay::Auto,
+        }
+    }
+}
+
+pub(crate) type Frames<T> = Box<dyn Iterator<Item = Result<T, Error>> + Send>;
+
+/// A video frame before it is encoded.
+pub(crate) enum Raw {
+    Picture(Picture),
+    Opaque(Bytes),
+}
+
+/// Pictures and perhaps sound, ready to be [sent](crate::send).
+pub struct Source {
+    options: SourceOptions,
+    file: Option<y4m::Reader>,
+    audio: Option<Frames<Sound>>,
+    size: Resolution,
+    frame_rate: FrameRate,
+    stop: Stop,
+}
+
+/// A source that has begun to yield frames.
+pub(crate) struct Running {
+    pub(crate) video: Frames<Raw>,
+    pub(crate) audio: Option<Frames<Sound>>,
+    pub(crate) frame_rate: FrameRate,
+}
+
+impl Source {
+    /// Opens the content and reads its header, so that bad input fails here.
+    pub fn open(options: SourceOptions) -> Result<Self, Error> {
+        let (stop, size) = (Stop::default(), options.size.map(encodable).transpose()?);
+        let (file, audio) = match &options.content {
+            Content::Scene => (None, Some(Box::new(scene::tone().map(Ok)) as Frames<Sound>)),
+            Content::Opaque => (None, None),
+            Content::File(path) => {
+                let opened = file::open(path, size, &stop);
+                let (pictures, audio) = opened.map_err(|error| file::unreadable(path, &error))?;
+                (Some(pictures), audio)
+            }
+        };
+        let own = file.as_ref().map_or((SCENE_SIZE, sixty_hertz()), |file| (file.size, file.rate));
+        let (size, frame_rate) =
+            (encodable(size.unwrap_or(own.0))?, options.frame_rate.unwrap_or(own.1));
+        Ok(Self { options, file, audio, size, frame_rate, stop })
+    }
+
+    /// The streams that it has, with fresh secrets.
+    pub fn offer(&self) -> Offer {
+        let codec = if self.options.content == Content::Opaque { OPAQUE_CODEC } else { "h264" };
+        let mut video = StreamOffer::video(codec, self.frame_rate, self.options.bitrate);
+        video.resolutions = vec![self.size];
+        let audio = self.audio.as_ref().map(|_| opus::offer());
+        Offer::new(audio.into_iter().chain([video])).with_playout_delay(self.options.playout_delay)
+    }
+
+    /// Starts at the size and rate that `session` agreed on, which a device may have lowered.
+    pub(crate) fn start(self, session: &Negotiated) -> Result<Running, Error> {
+        let agreed =
+            session.streams.iter().map(|it| &it.offer).find(|it| it.kind == MediaKind::Video);
+        let size = encodable(*agreed.and_then(|it| it.resolutions.first()).unwrap_or(&self.size))?;
+        let frame_rate = agreed.and_then(|it| it.frame_rate).unwrap_or(self.frame_rate);
+        let video: Frames<Raw> = match (self.options.content, self.file) {
+            (Content::File(path), Some(mut pictures)) => {
+                (pictures.size, pictures.rate) = (size, frame_rate);
+                file::read_ahead(&path, pictures.map(|it| it.map(Raw::Picture)), &self.stop)
+            }
+            (Content::Opaque, _) => {
+                let bitrate = agreed.and_then(StreamOffer::bitrate).unwrap_or(self.options.bitrate);
+                let payload = match (bitrate.bps() as f64 / 8.0 / frame_rate.hz()).round() as usize
+                {
+                    len @ ..=MAX_FRAME_BYTES => Bytes::from(vec![0; len]),
+                    len => return Err(Refusal::TooLarge(len).into()),
+                };
+                Box::new(iter::repeat_with(move || Ok(Raw::Opaque(payload.clone()))))
+            }
+            _ => Box::new(scene::pictures(size, frame_rate).map(|it| Ok(Raw::Picture(it)))),
+        };
+        // The first frame may be slow to come, and the clock should not be running by then.
+        let mut video = video.peekable();
+        video.peek();
+        Ok(Running { video: Box::new(video), audio: self.audio, frame_rate })
+    }
+
+    /// How long it will run, where that is known.
+    pub fn length(&self) -> Option<Duration> {
+        self.options.length.or(self.file.is_none().then_some(SCENE_LENGTH))
+    }
+
+    /// A way to end it early, from any thread.
+    pub fn stop(&self) -> Stop {
+        self.stop.clone()
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+/// `size` made even, as 4:2:0 demands, if the encoder takes it.
+fn encodable(size: Resolution) -> Result<Resolution, Error> {
+    let (width, height) = (size.width & !1, size.height & !1);
+    let fits = (16..=2160).contains(&width.min(height)) && width.max(height) <= 3840;
+    fits.then_some(Resolution { width, height }).ok_or(Error::Size(size))
+}
