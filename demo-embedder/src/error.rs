@@ -29,6 +29,15 @@ pub enum Error {
     /// The streams cannot be agreed on.
     #[error(transparent)]
     Negotiation(#[from] NegotiationError),
+    /// A session with another castflow did not begin, or was lost.
+    #[error(transparent)]
+    Session(#[from] castflow_session::Error),
+    /// A session with a stock Cast peer did not begin.
+    #[error(transparent)]
+    Cast(#[from] castflow_cast_channel::Error),
+    /// A session with a stock Cast peer was lost.
+    #[error(transparent)]
+    CastLost(#[from] castflow_cast_channel::End),
     /// The sender will never take frames like this one.
     #[error("cannot send a frame")]
     Refused(#[from] Refusal),

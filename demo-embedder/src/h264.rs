@@ -1,10 +1,13 @@
 use std::time::Duration;
 
+use bytes::Bytes;
 use castflow_link::Timestamp;
 use castflow_sender::Dependency;
 use castflow_wire::{Bitrate, FrameRate};
 use openh264::OpenH264API;
-use openh264::encoder::{self, BitRate, Complexity, EncoderConfig, FrameType, RateControlMode};
+use openh264::encoder::{
+    self, BitRate, Complexity, EncoderConfig, FrameType, QpRange, RateControlMode,
+};
 
 use crate::{Error, Picture};
 
@@ -30,23 +33,28 @@ impl Encoder {
     }
 
     /// Encodes `picture` at about `target`, as a key frame if `key` or if the encoder sees fit.
+    /// It skips a picture when it is half a second's worth of bits over.
     pub(crate) fn encode(
         &mut self,
         picture: &Picture,
+        captured: Timestamp,
         key: bool,
         target: Bitrate,
-    ) -> Result<(Vec<u8>, Dependency), Error> {
-        let now = Timestamp::now();
+    ) -> Result<Option<(Bytes, Dependency)>, Error> {
         // A key frame that is needed anyway makes the change free.
         let kept =
-            self.running.take().filter(|it| !key && suits(it.bitrate, target, now - it.since));
-        let running = match kept {
+            self.running.take().filter(|it| !key && suits(it.bitrate, target, captured - it.since));
+        let running = self.running.insert(match kept {
             Some(running) => running,
-            None => Running { encoder: self.start(target)?, bitrate: target, since: now },
-        };
-        let encoded = self.running.insert(running).encoder.encode(picture)?;
-        let is_key = encoded.frame_type() == FrameType::IDR;
-        Ok((encoded.to_vec(), if is_key { Dependency::Key } else { Dependency::Previous }))
+            None => Running { encoder: self.start(target)?, bitrate: target, since: captured },
+        });
+        let time = openh264::Timestamp::from_millis((captured - running.since).as_millis() as u64);
+        let encoded = running.encoder.encode_at(picture, time)?;
+        Ok(match encoded.frame_type() {
+            FrameType::Skip | FrameType::Invalid => None,
+            FrameType::IDR => Some((encoded.to_vec().into(), Dependency::Key)),
+            _ => Some((encoded.to_vec().into(), Dependency::Previous)),
+        })
     }
 
     fn start(&self, bitrate: Bitrate) -> Result<encoder::Encoder, Error> {
@@ -55,11 +63,11 @@ impl Encoder {
         let bitrate = BitRate::from_bps(bitrate.bps().clamp(1_000, 240_000_000) as u32);
         let config = EncoderConfig::new()
             .bitrate(bitrate)
-            .rate_control_mode(RateControlMode::Bitrate)
+            .rate_control_mode(RateControlMode::Timestamp)
             .max_frame_rate(encoder::FrameRate::from_hz(self.frame_rate.hz() as f32))
             .complexity(Complexity::Low)
             .adaptive_quantization(false)
-            .skip_frames(false);
+            .qp(QpRange::new(12, 51));
         Ok(encoder::Encoder::with_api_config(OpenH264API::from_source(), config)?)
     }
 }
@@ -89,7 +97,10 @@ mod tests {
         let mut encoder = Encoder::new(rate);
         for target in [1_200_000, 300_000].map(Bitrate::from_bps) {
             let frames = (0..60).zip(scene::pictures(size, rate));
-            let sizes = frames.map(|(n, it)| encoder.encode(&it, n == 0, target).unwrap().0.len());
+            let sizes = frames.map(|(n, it)| {
+                let captured = Timestamp::default() + rate.time_of(n);
+                encoder.encode(&it, captured, n == 0, target).unwrap().unwrap().0.len()
+            });
             let actual = Bitrate::of(sizes.sum(), Duration::from_secs(2));
             assert!((target.scaled(0.7)..target.scaled(1.2)).contains(&actual), "{actual:?}");
         }

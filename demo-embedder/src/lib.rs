@@ -1,9 +1,12 @@
 //! A whole castflow embedder, to run and to copy from. It uses only the public API.
 //!
-//! [`send`] captures a [`Source`], encodes it as H.264 and Opus, and feeds a `Sender`. A [`Player`]
-//! takes frames from a `Receiver`, decodes and renders them, and shows them on a display's
-//! refreshes. Neither cares how the session came about. [`Loopback`] sets one up within a process,
-//! as an embedder with signalling of its own would.
+//! The sending half, in `send.rs`, captures a [`Source`], encodes it as H.264 and Opus, and feeds
+//! a `Sender`. The playing half is a [`Player`], which takes frames from a `Receiver`, decodes and
+//! renders them, and shows them on a display's refreshes.
+//!
+//! Neither cares how the session came about. [`Loopback`] sets one up within a process, as an
+//! embedder with signalling of its own would; [`invited`] does so between two hosts; and [`cast`]
+//! with a stock Cast peer.
 //!
 //! ```
 //! use std::time::Duration;
@@ -18,8 +21,10 @@
 //! # }
 //! ```
 
+pub mod cast;
 mod error;
 mod h264;
+pub mod invited;
 mod loopback;
 mod opus;
 mod picture;
@@ -28,12 +33,12 @@ mod send;
 mod source;
 mod stall;
 mod stop;
+mod threads;
 
 pub use error::Error;
 pub use loopback::Loopback;
 pub use picture::Picture;
 pub use play::{Inspect, Player, Title};
-pub use send::send;
 pub use source::{Content, Source, SourceOptions};
 pub use stall::{Stage, Stall, StallError};
 pub use stop::Stop;
@@ -44,9 +49,4 @@ const OPAQUE_CODEC: &str = "none";
 /// The rate of the test scene and of the display, unless they are given another.
 fn sixty_hertz() -> castflow_wire::FrameRate {
     castflow_wire::FrameRate::new(60, 1).expect("it is in range")
-}
-
-/// Waits for a thread, and passes on its panic.
-fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

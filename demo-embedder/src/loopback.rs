@@ -7,10 +7,9 @@ use castflow_link::{Authenticated, Endpoint, Impaired, Link, LinkSecret, Side};
 use castflow_receiver::{Receiver, ReceiverConfig};
 use castflow_sender::{Sender, SenderConfig};
 use castflow_wire::{Answer, Negotiated};
-use tokio::task::spawn_blocking;
 
 use crate::stall::Stalls;
-use crate::{Error, Player, Source, Stage, send};
+use crate::{Error, Player, Source, Stage, Stop, send};
 
 /// Both ends of a session in one process, over authenticated UDP on the loopback interface.
 #[derive(Debug, Clone, Copy, Default)]
@@ -40,19 +39,22 @@ impl Loopback {
         let link = Authenticated::new(link, secret, Side::Sender);
         let sender = Sender::new(&session, link, SenderConfig::default())?;
 
-        let (stop, stalls) = (source.stop(), player.stalls.clone());
-        let playing = spawn_blocking({
-            let (receiver, session) = (receiver.clone(), session.clone());
-            move || {
-                let played = player.play(&receiver, &session);
-                stop.request();
-                played
-            }
-        });
-        let sent = spawn_blocking(move || send(source, &sender, &session, &stalls)).await;
-        receiver.finish();
-        playing.await.map_err(io::Error::from)??;
-        sent.map_err(io::Error::from)?
+        // Each half ends when the other has.
+        let (sent_all, played_all, stalls) =
+            (Stop::default(), Stop::default(), player.stalls.clone());
+        let sending = async {
+            let sent =
+                send::until(played_all.requested(), source, &sender, &session, &stalls).await;
+            sent_all.request();
+            sent
+        };
+        let playing = async {
+            let played = player.play_until(sent_all.requested(), &receiver, &session).await;
+            played_all.request();
+            played
+        };
+        let (sent, played) = tokio::join!(sending, playing);
+        played.and(sent)
     }
 
     /// `link` with the delay, loss and stalls that were asked for, if any were.

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 
 use crate::source::{Frames, Raw, Running};
 use crate::stall::Stalls;
-use crate::{Error, Source, Stage, Stall, Stop, h264, join, opus};
+use crate::threads::{join, on_a_thread};
+use crate::{Error, Source, Stage, Stall, Stop, h264, opus};
 
 /// How many pictures may wait for the encoder. Any more are skipped, as a camera's would be.
 const ENCODER_QUEUE: usize = 8;
@@ -19,10 +20,30 @@ const ENCODER_QUEUE: usize = 8;
 /// A source that falls further behind than this goes on from where it is, and does not catch up.
 const MAX_LAG: Duration = Duration::from_millis(250);
 
-/// Streams `source` in real time, until it ends, is stopped, or the sender closes.
-///
-/// It blocks, and returns once the receiver has every frame or they have timed out.
-pub fn send(
+/// Streams `source` in real time until it ends, or until `end` comes, and then flushes the sender.
+pub(crate) async fn until(
+    end: impl Future,
+    source: Source,
+    sender: &Sender,
+    session: &Negotiated,
+    stalls: &[Stall],
+) -> Result<(), Error> {
+    let (stop, its) = (source.stop(), (sender.clone(), session.clone(), stalls.to_vec()));
+    let work = move || send(source, &its.0, &its.1, &its.2);
+    let sent = on_a_thread(work, async {
+        end.await;
+        stop.request();
+    })
+    .await;
+    sender.flush().await;
+    match sent {
+        Err(Error::Refused(Refusal::Closed)) => Ok(()),
+        other => other,
+    }
+}
+
+/// One thread captures pictures, one encodes them, and one does both for sound.
+fn send(
     source: Source,
     sender: &Sender,
     session: &Negotiated,
@@ -31,7 +52,7 @@ pub fn send(
     let (length, stop) = (source.length(), source.stop());
     let Running { video, audio, frame_rate } = source.start(session)?;
     let schedule = &Schedule::start(length, stop);
-    let result = thread::scope(|scope| {
+    thread::scope(|scope| {
         let audio = sender
             .audio()
             .zip(audio)
@@ -45,12 +66,7 @@ pub fn send(
         });
         let video = video.unwrap_or(Ok(())).inspect_err(|_| schedule.stop.request());
         video.and(audio.map_or(Ok(()), join))
-    });
-    pollster::block_on(sender.flush());
-    match result {
-        Err(Error::Refused(Refusal::Closed)) => Ok(()),
-        other => other,
-    }
+    })
 }
 
 /// A video frame on its way to the encoder.
@@ -98,14 +114,17 @@ fn encode(
         }
         let encode_began = Timestamp::now();
         stalls.suffer();
-        let frame = match raw {
-            Raw::Opaque(payload) => Frame::new(payload, wanted, began),
+        let encoded = match raw {
+            Raw::Opaque(payload) => Some((payload, wanted)),
             Raw::Picture(picture) => {
-                let (payload, dependency) =
-                    encoder.encode(&picture, key, stream.target_bitrate())?;
-                Frame::new(payload, dependency, began)
+                encoder.encode(&picture, began, key, stream.target_bitrate())?
             }
         };
+        let Some((payload, dependency)) = encoded else {
+            stream.skip(began);
+            continue;
+        };
+        let frame = Frame::new(payload, dependency, began);
         admitted(stream.try_enqueue(frame.capture_ended(ended).encode_began(encode_began)))?;
     }
     Ok(())

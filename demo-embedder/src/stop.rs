@@ -1,17 +1,21 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use tokio::sync::watch;
 
-/// Asks a source to end early. What it has captured by then is still sent and played.
+/// Asks for an early end, from any thread. What was captured by then is still sent and played.
 #[derive(Debug, Clone, Default)]
-pub struct Stop(Arc<AtomicBool>);
+pub struct Stop(watch::Sender<bool>);
 
 impl Stop {
-    /// Ends the source at its next frame.
+    /// Asks.
     pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.0.send_replace(true);
+    }
+
+    /// Waits until someone has asked.
+    pub async fn requested(&self) {
+        _ = self.0.subscribe().wait_for(|&requested| requested).await;
     }
 
     pub(crate) fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        *self.0.borrow()
     }
 }

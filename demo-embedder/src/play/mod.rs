@@ -14,7 +14,8 @@ use std::{fmt, thread};
 use castflow_receiver::Receiver;
 use castflow_wire::{FrameId, FrameRate, MediaKind, Negotiated, StreamOffer};
 
-use crate::{Error, OPAQUE_CODEC, Picture, Stall, join, sixty_hertz};
+use crate::threads::{join, on_a_thread};
+use crate::{Error, OPAQUE_CODEC, Picture, Stall, sixty_hertz};
 
 /// Says what a window's title should be now.
 pub type Title = Arc<dyn Fn() -> String + Send + Sync>;
@@ -50,13 +51,29 @@ impl Player {
         !self.decode || self.decodes(stream) || stream.codec == OPAQUE_CODEC
     }
 
-    /// Plays the first video and the first audio stream of `session`.
+    /// Plays the first video and the first audio stream of `session`, and closes the receiver.
     ///
-    /// It blocks until the receiver has finished and every frame has been shown, or until the
-    /// window is closed. Either way, the receiver is closed afterwards.
-    pub fn play(&self, receiver: &Receiver, session: &Negotiated) -> Result<(), Error> {
+    /// That is when the window is closed, or when every frame has been shown after the receiver
+    /// has finished, as it does when `end` comes.
+    pub(crate) async fn play_until(
+        self,
+        end: impl Future,
+        receiver: &Receiver,
+        session: &Negotiated,
+    ) -> Result<(), Error> {
+        let its = (receiver.clone(), session.clone());
+        let played = on_a_thread(move || self.play(&its.0, &its.1), async {
+            end.await;
+            receiver.finish();
+        })
+        .await;
+        receiver.close();
+        played
+    }
+
+    fn play(&self, receiver: &Receiver, session: &Negotiated) -> Result<(), Error> {
         let offered = |kind| session.streams.iter().map(|it| &it.offer).find(|it| it.kind == kind);
-        let played = thread::scope(|scope| {
+        thread::scope(|scope| {
             let audio = receiver.audio().zip(offered(MediaKind::Audio)).map(|(stream, offer)| {
                 scope.spawn(move || audio::play(&stream, self.decodes(offer)))
             });
@@ -66,9 +83,7 @@ impl Player {
                 .unwrap_or(Ok(()))
                 .inspect_err(|_| receiver.close())
                 .and(audio.map_or(Ok(()), join))
-        });
-        receiver.close();
-        played
+        })
     }
 
     fn decodes(&self, stream: &StreamOffer) -> bool {

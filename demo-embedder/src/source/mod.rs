@@ -73,7 +73,7 @@ pub(crate) enum Raw {
     Opaque(Bytes),
 }
 
-/// Pictures and perhaps sound, ready to be [sent](crate::send).
+/// Pictures and perhaps sound, ready to be sent.
 pub struct Source {
     options: SourceOptions,
     file: Option<y4m::Reader>,
@@ -154,6 +154,18 @@ impl Source {
     /// A way to end it early, from any thread.
     pub fn stop(&self) -> Stop {
         self.stop.clone()
+    }
+}
+
+/// Such as `640x360 H.264 at 60 fps with Opus audio`.
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.options.content {
+            Content::Opaque => write!(f, "opaque frames")?,
+            _ => write!(f, "{} H.264", self.size)?,
+        }
+        let audio = if self.audio.is_some() { " with Opus audio" } else { "" };
+        write!(f, " at {} fps{audio}", self.frame_rate)
     }
 }
 
