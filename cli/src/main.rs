@@ -2,6 +2,8 @@
 
 mod completions;
 mod devices;
+#[cfg(feature = "demo")]
+mod stream;
 
 use std::io;
 use std::process::ExitCode;
@@ -14,12 +16,24 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(name = "castflow", version)]
 enum Command {
+    #[cfg(feature = "demo")]
+    Demo(stream::demo::Args),
+    #[cfg(feature = "demo")]
+    Receive(stream::receive::Args),
+    #[cfg(feature = "demo")]
+    Send(stream::send::Args),
     Devices(devices::Args),
     Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        #[cfg(feature = "demo")]
+        Command::Demo(args) => stream::demo::run(args),
+        #[cfg(feature = "demo")]
+        Command::Receive(args) => stream::receive::run(args),
+        #[cfg(feature = "demo")]
+        Command::Send(args) => stream::send::run(args),
         Command::Devices(args) => devices::run(args),
         Command::Completions(args) => completions::run(args),
     };

@@ -55,7 +55,14 @@ impl SourceArgs {
             }
         };
         let Self { seconds: length, fps: frame_rate, size, bitrate, playout_delay, .. } = self;
-        Ok(Source::open(SourceOptions { content, length, frame_rate, size, bitrate, playout_delay })?)
+        Ok(Source::open(SourceOptions {
+            content,
+            length,
+            frame_rate,
+            size,
+            bitrate,
+            playout_delay,
+        })?)
     }
 }
 
@@ -85,7 +92,9 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 fn size(text: &str) -> Result<Resolution, &'static str> {
     let sides = text.split_once(['x', 'X', '×']);
     let sides = sides.and_then(|(w, h)| w.trim().parse().ok().zip(h.trim().parse().ok()));
-    sides.map(|(width, height)| Resolution { width, height }).ok_or("expected a size such as 1280x720")
+    sides
+        .map(|(width, height)| Resolution { width, height })
+        .ok_or("expected a size such as 1280x720")
 }
 
 fn refresh_rate(text: &str) -> Result<FrameRate, &'static str> {
@@ -109,6 +118,8 @@ fn playout_delay(text: &str) -> Result<PlayoutDelay, &'static str> {
 pub(super) fn up_to(max: f64, unit: &'static str) -> impl Fn(&str) -> Result<f64, String> + Clone {
     move |text| {
         let number = text.trim().trim_end_matches(unit).parse().ok();
-        number.filter(|it| (0.0..=max).contains(it)).ok_or(format!("expected a number from 0 to {max}"))
+        number
+            .filter(|it| (0.0..=max).contains(it))
+            .ok_or(format!("expected a number from 0 to {max}"))
     }
 }

@@ -60,7 +60,8 @@ impl OutputArgs {
         fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {shown}"))?;
         for file in FILES.map(|name| folder.join(name)).iter().filter(|file| file.is_file()) {
             anyhow::ensure!(self.force, "{shown} holds an earlier run: overwrite it with --force");
-            fs::remove_file(file).with_context(|| format!("cannot overwrite {}", file.display()))?;
+            fs::remove_file(file)
+                .with_context(|| format!("cannot overwrite {}", file.display()))?;
         }
         Ok(())
     }
@@ -69,8 +70,10 @@ impl OutputArgs {
 /// Makes `run-N` with a higher number than any before, also where several commands start at once.
 fn new_folder() -> io::Result<PathBuf> {
     fs::create_dir_all(RUNS)?;
-    let number_of = |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("run-")?.parse::<u32>().ok();
-    let mut number = u64::from(fs::read_dir(RUNS)?.flatten().filter_map(number_of).max().unwrap_or(0));
+    let number_of =
+        |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("run-")?.parse::<u32>().ok();
+    let mut number =
+        u64::from(fs::read_dir(RUNS)?.flatten().filter_map(number_of).max().unwrap_or(0));
     loop {
         number += 1;
         let folder = Path::new(RUNS).join(format!("run-{number:03}"));
@@ -129,13 +132,18 @@ impl Run {
         }
         let (report, trace) = (analysis.report(), folder.join(TRACE));
         if report.streams.is_empty() {
-            // So that the next try needs no --force. The folder stays if it holds anything else.
-            _ = fs::remove_file(trace).and_then(|()| fs::remove_dir(&folder));
+            // So that the next try needs no --force.
+            _ = fs::remove_file(trace);
+            if folder.parent() == Some(Path::new(RUNS)) {
+                _ = fs::remove_dir(folder);
+            }
             outcome?;
             _ = writeln!(io::stderr(), "Nothing was streamed, so there is no report.");
             return Ok(ExitCode::SUCCESS);
         }
-        let saved = report.save(&folder).with_context(|| format!("cannot write the report into {}", folder.display()));
+        let saved = report
+            .save(&folder)
+            .with_context(|| format!("cannot write the report into {}", folder.display()));
         let printed = writeln!(io::stdout(), "{report}");
         if recorded.is_ok() && saved.is_ok() {
             let (trace, page) = (trace.display(), folder.join("report.html"));

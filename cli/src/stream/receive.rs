@@ -66,7 +66,10 @@ type Playing = Pin<Box<dyn Future<Output = Result<Rejected, Error>> + Send>>;
 /// Where senders call.
 enum Door {
     Invited(Listener),
-    Cast(channel::Listener, #[expect(dead_code, reason = "it works until dropped")] Option<Announcement>),
+    Cast(
+        channel::Listener,
+        #[expect(dead_code, reason = "it works until dropped")] Option<Announcement>,
+    ),
 }
 
 impl Door {
@@ -74,7 +77,9 @@ impl Door {
         if !args.cast {
             let max_senders = if args.once { 1 } else { args.max_senders };
             let listener = Listener::bind(args.listen, ListenerConfig { max_senders });
-            return Ok(Self::Invited(listener.with_context(|| format!("cannot listen at {}", args.listen))?));
+            return Ok(Self::Invited(
+                listener.with_context(|| format!("cannot listen at {}", args.listen))?,
+            ));
         }
         let identity = Identity::load_or_generate(&args.cast_identity)?;
         let listener = channel::Listener::bind(args.listen, identity).await?;
@@ -88,19 +93,27 @@ impl Door {
         match self {
             Self::Invited(listener) => {
                 let own = listener.invite().clone();
-                let addresses = if args.advertise.is_empty() { &own.addresses } else { &args.advertise };
+                let addresses =
+                    if args.advertise.is_empty() { &own.addresses } else { &args.advertise };
                 let places: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
                 writeln!(io::stdout(), "{}", Invite { addresses: addresses.clone(), ..own })?;
                 let places = places.join(" and ");
-                run.say(format_args!("Waiting at {places} for `castflow send INVITE`. Ctrl-C ends it."));
+                run.say(format_args!(
+                    "Waiting at {places} for `castflow send INVITE`. Ctrl-C ends it."
+                ));
                 if addresses.iter().all(|address| address.ip().is_loopback()) {
-                    run.say("Only this host can reach that. For others, use --listen 0.0.0.0:7400.");
+                    run.say(
+                        "Only this host can reach that. For others, use --listen 0.0.0.0:7400.",
+                    );
                 }
             }
             Self::Cast(listener, _) => {
                 writeln!(io::stdout(), "{}", listener.local_addr())?;
                 let root = Identity::root_path(&args.cast_identity);
-                run.say(format_args!("Waiting for Cast senders that trust {}. Ctrl-C ends it.", root.display()));
+                run.say(format_args!(
+                    "Waiting for Cast senders that trust {}. Ctrl-C ends it.",
+                    root.display()
+                ));
             }
         }
         Ok(())
@@ -112,14 +125,17 @@ impl Door {
         match self {
             Self::Invited(listener) => loop {
                 match listener.next_request().await {
-                    Ok(request) => break (request.peer(), Box::pin(invited::play(player, request, stop))),
+                    Ok(request) => {
+                        break (request.peer(), Box::pin(invited::play(player, request, stop)));
+                    }
                     Err(refused) => run.say(format_args!("warning: {refused}")),
                 }
             },
             Self::Cast(listener, _) => {
                 let offered = listener.accept().await;
                 let peer = offered.peer;
-                let playing = async { cast::play(player, offered, stop).await.map(|()| Rejected::default()) };
+                let playing =
+                    async { cast::play(player, offered, stop).await.map(|()| Rejected::default()) };
                 (peer, Box::pin(playing))
             }
         }
@@ -180,4 +196,3 @@ impl Server<'_> {
         Ok(())
     }
 }
-
