@@ -74,6 +74,21 @@ pub enum Record {
     Frame(Timeline),
 }
 
+impl Record {
+    /// When it happened, or began.
+    pub(crate) fn at(&self) -> Timestamp {
+        match self {
+            Self::Origin { at, .. }
+            | Self::Stream { at, .. }
+            | Self::Playback { at, .. }
+            | Self::Counter { at, .. }
+            | Self::Clock { at, .. } => *at,
+            Self::Lost { during, .. } => during.start,
+            Self::Frame(frame) => frame.begin(),
+        }
+    }
+}
+
 /// The value of an [`Annotation`].
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {

@@ -21,7 +21,7 @@ impl Shift {
 }
 
 /// The pair of clocks that one session's streams run on.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Clocks {
     estimator: ClockEstimator,
     /// By direction, the quickest crossing of the present moment, not yet in the recording.

@@ -12,12 +12,12 @@ use self::clocks::{Clocks, Shift};
 pub(crate) use self::stream::TIMEOUT;
 use self::stream::{ClockView, Notice, Stream};
 use crate::event::{Event, OfFrame, What};
-use crate::{Crossing, Host, Record, Side, Step, StreamKey, Timestamp};
+use crate::{Crossing, Host, Record, Side, Step, StreamInfo, StreamKey, Timestamp};
 
 /// Holds each frame back until it ends or times out.
 ///
 /// Its `now` is the time at which events reach it, on the recording's clock.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Join {
     pub(crate) recorder: Host,
     pub(crate) unix_offset: i64,
@@ -55,7 +55,7 @@ impl Join {
         match what {
             What::Frame(serial, what) => {
                 // Any other straggler leaves the verdict on a frame that timed out as it stands.
-                let in_time = stream.add(side, at, serial, what);
+                let in_time = stream.add(side, at, serial, what) || stream.is_merged;
                 self.lost += u64::from(!in_time && what == OfFrame::Step(Step::PlayedOut));
             }
             What::Stream(what) => stream.notify(side, at, Notice::Said(what)),
@@ -79,7 +79,18 @@ impl Join {
         self.streams.entry(key).or_insert_with(|| Stream::new(key, now)).expect_peer(side);
     }
 
-    /// Learns that no more of them will come.
+    /// Learns where a stream of traces being merged has its ends, and what it is.
+    pub(crate) fn introduce(
+        &mut self,
+        key: StreamKey,
+        hosts: [Option<Host>; 2],
+        info: &StreamInfo,
+        now: Timestamp,
+    ) {
+        self.streams.entry(key).or_insert_with(|| Stream::new(key, now)).introduce(hosts, info);
+    }
+
+    /// Learns that no more events will come from the stream's `side`.
     pub(crate) fn lose_peer(&mut self, key: StreamKey, side: Side) {
         self.streams.get_mut(&key).into_iter().for_each(|stream| stream.lose_peer(side));
     }

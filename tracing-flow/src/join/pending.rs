@@ -8,7 +8,7 @@ const MAX_MARKS: usize = 64;
 const MAX_REPAIRS: usize = 32;
 
 /// A frame whose events are still arriving, in any order, each on its own host's clock.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Pending {
     timeline: Timeline,
     /// A bit for each built-in step seen, by rank.

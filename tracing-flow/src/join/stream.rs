@@ -18,18 +18,21 @@ const AWAIT_PEER: Duration = Duration::from_secs(2);
 /// A frame that never ends is let go after this: twice Cast's longest playout delay.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A trace may hold a frame a whole [`TIMEOUT`] late, so merging must wait longer than that.
+const MERGE_TIMEOUT: Duration = Duration::from_secs(30);
+
 /// The most frames, and the most other events, that a stream holds back: about 16 MB.
 const MAX_HELD: usize = 16_384;
 
 /// Something to record that is not a frame.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) enum Notice {
     Said(OfStream),
     Clock(Crossing),
 }
 
 /// One stream's events on their way to becoming records.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Stream {
     key: StreamKey,
     /// Unique in the recording. It is settled when the stream's first record goes out.
@@ -51,6 +54,8 @@ pub(super) struct Stream {
     ended: [bool; 2],
     has_receiver: bool,
     has_fates: bool,
+    /// Whether its events come from finished traces, several of which may hold the same ones.
+    pub(super) is_merged: bool,
 }
 
 impl Stream {
@@ -73,6 +78,7 @@ impl Stream {
             ended: [false; 2],
             has_receiver: false,
             has_fates: false,
+            is_merged: false,
         }
     }
 
@@ -111,6 +117,18 @@ impl Stream {
         self.notices.push_back((side, at, notice));
     }
 
+    /// Learns in advance what the traces being merged say of the stream.
+    pub(super) fn introduce(&mut self, hosts: [Option<Host>; 2], info: &StreamInfo) {
+        [self.has_fates, self.has_receiver] = hosts.map(|host| host.is_some());
+        (self.hosts, self.is_merged) = (hosts, true);
+        (self.session, self.wanted_name) =
+            (info.session.unwrap_or(self.session), info.name.clone());
+    }
+
+    fn timeout(&self) -> Duration {
+        if self.is_merged { MERGE_TIMEOUT } else { TIMEOUT }
+    }
+
     /// Learns that the events of `side` come from another recording.
     pub(super) fn expect_peer(&mut self, side: Side) {
         self.peer = Some(side);
@@ -139,7 +157,10 @@ impl Stream {
     /// Whether both ends have said goodbye, and nothing is left or has come for a long while.
     pub(super) fn is_over(&self, now: Timestamp) -> bool {
         let ended = (0..2).all(|side| self.ended[side] || self.hosts[side].is_none());
-        ended && self.ended.contains(&true) && self.is_empty() && now - self.touched > TIMEOUT
+        ended
+            && self.ended.contains(&true)
+            && self.is_empty()
+            && now - self.touched > self.timeout()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -149,7 +170,7 @@ impl Stream {
     /// Whether it is too soon to put this stream on the recording's clock.
     pub(super) fn awaits_clocks(&self, now: Timestamp, view: &ClockView<'_>) -> bool {
         let wait = match view.remote {
-            Some(_) if !view.clocks.is_warm() => TIMEOUT,
+            Some(_) if !view.clocks.is_warm() => self.timeout(),
             None if self.peer.is_some() && self.hosts.contains(&None) => AWAIT_PEER,
             _ => return false,
         };
@@ -225,7 +246,7 @@ impl Stream {
             _ if frame.has_fate() && !self.has_receiver => AWAIT_RECEIVER,
             // Frames may sit in the player for as long as a pause lasts.
             _ if self.paused => Duration::MAX,
-            _ => TIMEOUT,
+            _ => self.timeout(),
         };
         (now >= frame.touched.max(self.resumed) + wait || self.is_full()).then_some(serial)
     }

@@ -2,8 +2,10 @@
 
 mod proto;
 mod read;
+mod wire;
 mod write;
 
+pub(crate) use read::{Header, read_records};
 pub use read::{ReadError, TraceEnd, read_trace};
 pub(crate) use write::{Span, TraceWriter};
 

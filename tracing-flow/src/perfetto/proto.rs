@@ -18,6 +18,51 @@ pub(super) const COUNTER: i32 = 4;
 
 pub(super) const ORDER_EXPLICIT: i32 = 3;
 
+/// The numbers of `TracePacket`'s fields, for those who write and read them in place.
+pub(super) mod packet {
+    pub(crate) const SNAPSHOT: u32 = 6;
+    pub(crate) const TIMESTAMP: u32 = 8;
+    pub(crate) const SEQUENCE: u32 = 10;
+    pub(crate) const EVENT: u32 = 11;
+    pub(crate) const INTERNED: u32 = 12;
+    pub(crate) const FLAGS: u32 = 13;
+    pub(crate) const STATE_CLEARED: u32 = 41;
+    pub(crate) const PREVIOUS_DROPPED: u32 = 42;
+    pub(crate) const COMPRESSED: u32 = 50;
+    pub(crate) const CLOCK: u32 = 58;
+    pub(crate) const DEFAULTS: u32 = 59;
+    pub(crate) const TRACK: u32 = 60;
+}
+
+/// The numbers of `TrackEvent`'s fields.
+pub(super) mod event {
+    pub(crate) const CATEGORY_IID: u32 = 3;
+    pub(crate) const ANNOTATION: u32 = 4;
+    pub(crate) const KIND: u32 = 9;
+    pub(crate) const NAME_IID: u32 = 10;
+    pub(crate) const TRACK: u32 = 11;
+    pub(crate) const CATEGORY: u32 = 22;
+    pub(crate) const NAME: u32 = 23;
+    pub(crate) const WHOLE_COUNTER: u32 = 30;
+    pub(crate) const OLD_FLOW: u32 = 36;
+    pub(crate) const OLD_ENDED_FLOW: u32 = 42;
+    pub(crate) const COUNTER: u32 = 44;
+    pub(crate) const FLOW: u32 = 47;
+    pub(crate) const ENDED_FLOW: u32 = 48;
+}
+
+/// The numbers of `DebugAnnotation`'s fields.
+pub(super) mod annotation {
+    pub(crate) const NAME_IID: u32 = 1;
+    pub(crate) const BOOL: u32 = 2;
+    pub(crate) const UINT: u32 = 3;
+    pub(crate) const INT: u32 = 4;
+    pub(crate) const DOUBLE: u32 = 5;
+    pub(crate) const TEXT: u32 = 6;
+    pub(crate) const NAME: u32 = 10;
+    pub(crate) const TEXT_IID: u32 = 17;
+}
+
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct TracePacket {
     #[prost(message, optional, boxed, tag = "6")]
@@ -32,12 +77,6 @@ pub(super) struct TracePacket {
     pub(super) interned: Option<Box<InternedData>>,
     #[prost(uint32, tag = "13")]
     pub(super) sequence_flags: u32,
-    #[prost(bool, tag = "41")]
-    pub(super) state_cleared: bool,
-    #[prost(uint32, tag = "42")]
-    pub(super) previous_packet_dropped: u32,
-    #[prost(bytes = "vec", tag = "50")]
-    pub(super) compressed_packets: Vec<u8>,
     #[prost(uint32, optional, tag = "58")]
     pub(super) clock: Option<u32>,
     #[prost(message, optional, tag = "59")]
@@ -82,41 +121,25 @@ pub(super) struct Clock {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct TrackEvent {
-    #[prost(uint64, repeated, packed = "false", tag = "3")]
-    pub(super) category_iids: Vec<u64>,
     #[prost(message, repeated, tag = "4")]
     pub(super) annotations: Vec<DebugAnnotation>,
     #[prost(int32, tag = "9")]
     pub(super) kind: i32,
-    #[prost(uint64, tag = "10")]
-    pub(super) name_iid: u64,
     #[prost(uint64, optional, tag = "11")]
     pub(super) track: Option<u64>,
-    #[prost(bytes = "vec", repeated, tag = "22")]
-    pub(super) categories: Vec<Vec<u8>>,
     /// Texts are bytes here, because protobuf 2 does not promise UTF-8.
     #[prost(bytes = "vec", tag = "23")]
     pub(super) name: Vec<u8>,
     /// An encoded `SourceLocation`, passed through as it is.
     #[prost(bytes = "vec", tag = "33")]
     pub(super) source_location: Vec<u8>,
-    #[prost(uint64, repeated, packed = "false", tag = "36")]
-    pub(super) old_flows: Vec<u64>,
-    #[prost(uint64, repeated, packed = "false", tag = "42")]
-    pub(super) old_ended_flows: Vec<u64>,
     #[prost(double, optional, tag = "44")]
     pub(super) counter: Option<f64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "47")]
-    pub(super) flows: Vec<u64>,
-    #[prost(fixed64, repeated, packed = "false", tag = "48")]
-    pub(super) ended_flows: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct DebugAnnotation {
-    #[prost(uint64, tag = "1")]
-    pub(super) name_iid: u64,
-    #[prost(oneof = "AnnotationValue", tags = "2, 3, 4, 5, 6, 17")]
+    #[prost(oneof = "AnnotationValue", tags = "2, 3, 4, 5, 6")]
     pub(super) value: Option<AnnotationValue>,
     #[prost(bytes = "vec", tag = "10")]
     pub(super) name: Vec<u8>,
@@ -134,8 +157,6 @@ pub(super) enum AnnotationValue {
     Double(f64),
     #[prost(bytes, tag = "6")]
     Text(Vec<u8>),
-    #[prost(uint64, tag = "17")]
-    TextIid(u64),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

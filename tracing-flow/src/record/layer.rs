@@ -42,7 +42,7 @@ pub(crate) fn report_starvation() {
         && !tracing::event_enabled!(target: TARGET, Level::TRACE)
         && !shared.starved.swap(true, Ordering::Relaxed)
     {
-        tracing::error!(target: "castflow", "{}", RecordError::Starved);
+        RecordError::Starved.logged();
     }
 }
 

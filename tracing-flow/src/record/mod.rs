@@ -21,10 +21,11 @@ use tracing_subscriber::registry::LookupSpan;
 
 pub(crate) use self::layer::{installed, report_starvation};
 pub use self::offline::OfflineRecording;
-use self::pipeline::{Output, Pipeline};
+use self::pipeline::Pipeline;
 use self::queues::Queues;
 use crate::exchange::Port;
-use crate::{Host, Observer, Timestamp};
+use crate::output::{Flight, Output, Series};
+use crate::{FlightLimits, Host, Observer, Rotation, Timestamp, TraceEnd};
 
 /// How often the background thread looks for events while they flow, and while they do not.
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
@@ -48,11 +49,26 @@ pub enum RecordError {
          `.with_filter(..)`, or let `tracing_flow=trace` through"
     )]
     Starved,
+    /// [`Recording::save_flight`] was called without [`Recorder::flight`].
+    #[error("this recording has no flight recorder")]
+    NoFlightRecorder,
+}
+
+impl RecordError {
+    /// Tells the log at once, for a failure that nobody is waiting to hear of.
+    pub(crate) fn logged(self) -> Self {
+        match std::error::Error::source(&self) {
+            Some(cause) => tracing::error!(target: "castflow", "{self}: {cause}"),
+            None => tracing::error!(target: "castflow", "{self}"),
+        }
+        self
+    }
 }
 
 /// Sets up a recording.
 pub struct Recorder {
     output: Option<Output>,
+    flight: Option<(Series, FlightLimits)>,
     observers: Vec<Box<dyn Observer>>,
     span_level: LevelFilter,
     host: Host,
@@ -63,6 +79,7 @@ impl Recorder {
     pub fn new() -> Self {
         Self {
             output: None,
+            flight: None,
             observers: Vec::new(),
             span_level: LevelFilter::INFO,
             host: Host::local(),
@@ -73,6 +90,28 @@ impl Recorder {
     /// bad path fails here.
     pub fn file(self, path: impl AsRef<Path>) -> Result<Self, RecordError> {
         Ok(Self { output: Some(Output::create(path.as_ref())?), ..self })
+    }
+
+    /// As [`file`](Self::file), but writes `trace-000001.pftrace` and so on into `folder`. Each
+    /// loads alone. The oldest files of that name are deleted, those of earlier runs too.
+    pub fn rotating(
+        self,
+        folder: impl AsRef<Path>,
+        rotation: Rotation,
+    ) -> Result<Self, RecordError> {
+        Ok(Self { output: Some(Output::rotating(folder.as_ref(), rotation)?), ..self })
+    }
+
+    /// Keeps the last seconds in memory, and writes them as `flight-000001.pftrace` and so on into
+    /// `folder` when an observer marks [`trouble`](crate::Overlay::trouble) or on
+    /// [`Recording::save_flight`]. The oldest files of that name are deleted, those of earlier
+    /// runs too.
+    pub fn flight(
+        self,
+        folder: impl AsRef<Path>,
+        limits: FlightLimits,
+    ) -> Result<Self, RecordError> {
+        Ok(Self { flight: Some((Series::open(folder.as_ref(), "flight")?, limits)), ..self })
     }
 
     /// Shows every record to `observer`, on the background thread.
@@ -127,6 +166,10 @@ impl Recorder {
         // The wall clock is read once, so that a step of it moves no flow event.
         let mut pipeline = Pipeline::new(self.host, Timestamp::unix_offset());
         self.output.into_iter().for_each(|output| pipeline.set_output(output));
+        if let Some((series, limits)) = self.flight {
+            pipeline.set_flight(Flight::new(pipeline.header(), series, limits));
+        }
+        pipeline.is_live = true;
         self.observers.into_iter().for_each(|observer| pipeline.add_observer(observer));
         let pipeline = Mutex::new(pipeline);
         Arc::new(Shared { pipeline, queues, stopping: false.into(), starved: false.into() })
@@ -214,6 +257,13 @@ impl Recording {
         self.stop()
     }
 
+    /// Has the flight recorder write what it holds now, frames still on their way included, and
+    /// returns the file's path. The calling thread does the writing.
+    pub fn save_flight(&self) -> Result<PathBuf, RecordError> {
+        self.shared.drain();
+        self.shared.pipeline.lock().save_flight()
+    }
+
     fn stop(&mut self) -> Result<(), RecordError> {
         if self.shared.stopping.swap(true, Ordering::AcqRel) {
             return Ok(());
@@ -227,7 +277,7 @@ impl Recording {
             }
         }
         self.shared.drain();
-        self.shared.pipeline.lock().finish()?;
+        self.shared.pipeline.lock().finish(TraceEnd::Complete)?;
         match self.shared.starved.load(Ordering::Relaxed) {
             true => Err(RecordError::Starved),
             false => Ok(()),

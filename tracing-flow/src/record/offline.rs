@@ -2,11 +2,12 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::RecordError;
-use super::pipeline::{Output, Pipeline};
+use super::pipeline::Pipeline;
 use crate::event::{Event, OfFrame, OfStream, What};
+use crate::output::Output;
 use crate::{
     Annotation, DropReason, Fact, Flow, FrameFlow, Host, Label, Observer, Overlay, Playback,
-    Record, Repair, Side, Step, StreamInfo, StreamKey, Timestamp,
+    Record, Repair, Side, Step, StreamInfo, StreamKey, Timestamp, TraceEnd,
 };
 
 /// A recording made from events that are already known, such as those in a packet capture.
@@ -35,7 +36,7 @@ use crate::{
 /// # Ok::<(), tracing_flow::RecordError>(())
 /// ```
 pub struct OfflineRecording<'a> {
-    pub(super) pipeline: Pipeline<'a>,
+    pub(crate) pipeline: Pipeline<'a>,
 }
 
 impl<'a> OfflineRecording<'a> {
@@ -127,7 +128,7 @@ impl<'a> OfflineRecording<'a> {
 
     /// Releases the frames still held back, and completes the trace.
     pub fn finish(mut self) -> Result<(), RecordError> {
-        self.pipeline.finish()
+        self.pipeline.finish(TraceEnd::Complete)
     }
 
     fn of_end(&mut self, flow: Flow, at: Timestamp, what: What) {

@@ -1,7 +1,5 @@
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +7,9 @@ use super::RecordError;
 use crate::event::Event;
 use crate::exchange::{Port, Ports};
 use crate::join::{Join, TIMEOUT};
-use crate::perfetto::{Span, TraceWriter};
-use crate::{Host, Observer, Overlay, Record, Timestamp};
+use crate::output::{Flight, Item, Output, TraceFile};
+use crate::perfetto::{Header, Span};
+use crate::{Host, Observer, Overlay, Record, Timestamp, TraceEnd};
 
 /// The least time from one release of frames to the next, unless memory demands one.
 const RELEASE_INTERVAL: Duration = Duration::from_millis(50);
@@ -18,54 +17,25 @@ const RELEASE_INTERVAL: Duration = Duration::from_millis(50);
 /// The most spans that wait for an observer's verdict.
 const MAX_WAITING_SPANS: usize = 65_536;
 
-/// Encoded bytes go to the file at least when there are this many, so that they stay in cache.
-const WRITE_AT: usize = 256 << 10;
-
-/// The trace file. After a failed write nothing more is appended, so what is there still loads.
-#[derive(Debug)]
-pub(super) struct Output {
-    path: PathBuf,
-    file: Result<File, io::Error>,
-}
-
-impl Output {
-    pub(super) fn create(path: &Path) -> Result<Self, RecordError> {
-        match File::create(path) {
-            Ok(file) => Ok(Self { path: path.into(), file: Ok(file) }),
-            Err(source) => Err(RecordError::Write { path: path.into(), source }),
-        }
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        if let Ok(file) = &mut self.file
-            && let Err(error) = file.write_all(bytes)
-        {
-            let path = self.path.display();
-            tracing::error!(target: "castflow", "the trace {path} stops here: {error}");
-            self.file = Err(error);
-        }
-    }
-
-    fn close(self) -> Result<(), RecordError> {
-        self.file.map(drop).map_err(|source| RecordError::Write { path: self.path, source })
-    }
-}
-
 /// Events, then the join, then the observers, then the writer.
-pub(super) struct Pipeline<'a> {
-    pub(super) join: Join,
+pub(crate) struct Pipeline<'a> {
+    pub(crate) join: Join,
     ports: Ports,
     consumers: Consumers<'a>,
     spans: VecDeque<Span>,
     /// [`Timestamp::MIN`] until the time is known.
     now: Timestamp,
+    /// Whether observers are told how far playback has come. A file does not tell them either.
+    pub(super) is_live: bool,
     finished: bool,
 }
 
+#[derive(Default)]
 struct Consumers<'a> {
     observers: Vec<Box<dyn Observer + 'a>>,
     overlays: Vec<Overlay>,
-    trace: Option<(TraceWriter, Output)>,
+    trace: Option<TraceFile>,
+    flight: Option<Flight>,
 }
 
 impl<'a> Pipeline<'a> {
@@ -74,9 +44,10 @@ impl<'a> Pipeline<'a> {
         Self {
             join: Join::new(host, unix_offset),
             ports: Ports::default(),
-            consumers: Consumers { observers: Vec::new(), overlays: Vec::new(), trace: None },
+            consumers: Consumers::default(),
             spans: VecDeque::new(),
             now: Timestamp::MIN,
+            is_live: false,
             finished: false,
         }
     }
@@ -85,19 +56,25 @@ impl<'a> Pipeline<'a> {
         self.consumers.observers.push(observer);
     }
 
+    pub(super) fn header(&self) -> Header {
+        Header { recorder: self.join.recorder, unix_offset: self.join.unix_offset }
+    }
+
     pub(super) fn set_output(&mut self, output: Output) {
-        let writer = TraceWriter::new(self.join.recorder, self.join.unix_offset);
-        self.consumers.trace = Some((writer, output));
+        self.consumers.trace = Some(TraceFile::new(self.header(), output));
+    }
+
+    pub(super) fn set_flight(&mut self, flight: Flight) {
+        self.consumers.flight = Some(flight);
     }
 
     pub(super) fn has_output(&self) -> bool {
-        self.consumers.trace.is_some()
+        self.consumers.trace.is_some() || self.consumers.flight.is_some()
     }
 
     /// Writes the trace's header, so that the file loads from its first moment.
     pub(super) fn begin(&mut self, now: Timestamp) {
-        self.consumers.write(|writer| writer.begin(now));
-        self.consumers.flush();
+        self.consumers.trace.iter_mut().for_each(|trace| trace.begin(now));
     }
 
     /// Sets the time at which the next events arrive.
@@ -109,7 +86,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Takes an event that was emitted here.
-    pub(super) fn push(&mut self, event: Event) {
+    pub(crate) fn push(&mut self, event: Event) {
         self.ports.export(&event);
         self.join.push(event, self.now);
     }
@@ -141,12 +118,17 @@ impl<'a> Pipeline<'a> {
     }
 
     pub(super) fn push_span(&mut self, packets: &[u8]) {
-        if let Some((writer, _)) = &self.consumers.trace {
-            self.spans.extend(writer.read_span(packets));
+        if !self.finished {
+            self.spans.extend(Span::read(packets, self.join.unix_offset));
         }
     }
 
-    pub(super) fn release_if_due(&mut self) {
+    /// Passes on a record that needs no joining.
+    pub(crate) fn pass(&mut self, record: Record) {
+        self.consumers.take(record);
+    }
+
+    pub(crate) fn release_if_due(&mut self) {
         if !self.finished && self.join.is_due(self.now, RELEASE_INTERVAL) {
             self.release();
         }
@@ -155,28 +137,39 @@ impl<'a> Pipeline<'a> {
     fn release(&mut self) {
         let now = self.now;
         self.trade();
-        for stream in self.join.release(now, &mut |record| self.consumers.take(&record)) {
+        self.consumers.flight.iter_mut().for_each(|flight| flight.advance(now));
+        for stream in self.join.release(now, &mut |record| self.consumers.take(record)) {
             self.ports.forget(stream);
-            self.consumers.write(|writer| writer.forget(stream));
+            self.consumers.write(Item::Over(stream));
         }
-        let horizon = self.join.horizon(now);
-        self.consumers.observers.iter_mut().for_each(|observer| observer.advance(horizon));
+        if self.is_live {
+            let horizon = self.join.horizon(now);
+            self.consumers.observers.iter_mut().for_each(|observer| observer.advance(horizon));
+        }
         self.write_spans(now - 2 * TIMEOUT);
-        self.consumers.flush();
+        self.consumers.trace.iter_mut().filter(|_| self.is_live).for_each(TraceFile::flush);
+        if let Some(flight) = self.consumers.flight.as_mut().filter(|flight| flight.is_due()) {
+            flight.save_trouble(held(&self.join, now));
+        }
     }
 
-    pub(super) fn finish(&mut self) -> Result<(), RecordError> {
+    /// Writes what the flight recorder has, and the frames that are still on their way.
+    pub(super) fn save_flight(&mut self) -> Result<PathBuf, RecordError> {
+        let flight = self.consumers.flight.as_mut().ok_or(RecordError::NoFlightRecorder)?;
+        flight.save(held(&self.join, self.now))
+    }
+
+    pub(crate) fn finish(&mut self, end: TraceEnd) -> Result<(), RecordError> {
         self.finished = true;
         self.trade();
-        self.join.finish(self.now, &mut |record| self.consumers.take(&record));
+        self.join.finish(self.now, &mut |record| self.consumers.take(record));
         let Consumers { observers, overlays, .. } = &mut self.consumers;
         observers.iter_mut().for_each(|observer| observer.finish(overlays));
         self.consumers.write_overlays();
         self.write_spans(Timestamp::MAX);
-        self.consumers.observers.clear();
-        self.consumers.write(TraceWriter::end);
-        self.consumers.flush();
-        self.consumers.trace.take().map_or(Ok(()), |(_, output)| output.close())
+        let Consumers { trace, flight, .. } = std::mem::take(&mut self.consumers);
+        let written = trace.map_or(Ok(()), |trace| trace.finish(end));
+        written.and(flight.map_or(Ok(()), Flight::finish))
     }
 
     /// Writes the spans that every observer has judged, and those that ended before `overdue`.
@@ -193,40 +186,40 @@ impl<'a> Pipeline<'a> {
             }
             let annotations = verdicts.unwrap_or_default().concat();
             if let Some(span) = self.spans.pop_front() {
-                self.consumers.write(|writer| writer.span(span, &annotations));
+                self.consumers.write(Item::Span(span, annotations));
             }
         }
     }
 }
 
+/// The records that `join` would give if the recording ended now.
+fn held(join: &Join, now: Timestamp) -> Vec<Item> {
+    let mut items = Vec::new();
+    join.clone().finish(now, &mut |record| items.push(Item::Record(record)));
+    items
+}
+
 impl Consumers<'_> {
-    fn take(&mut self, record: &Record) {
+    fn take(&mut self, record: Record) {
         for observer in &mut self.observers {
-            observer.observe(record, &mut self.overlays);
+            observer.observe(&record, &mut self.overlays);
         }
-        self.write(|writer| writer.record(record));
+        self.write(Item::Record(record));
         self.write_overlays();
     }
 
     fn write_overlays(&mut self) {
         let mut overlays = std::mem::take(&mut self.overlays);
-        overlays.drain(..).for_each(|overlay| self.write(|writer| writer.overlay(&overlay)));
+        overlays.drain(..).for_each(|overlay| self.write(Item::Overlay(overlay)));
         self.overlays = overlays;
     }
 
-    fn write(&mut self, encode: impl FnOnce(&mut TraceWriter)) {
-        if let Some((writer, _)) = &mut self.trace {
-            encode(writer);
-            if writer.encoded().len() >= WRITE_AT {
-                self.flush();
-            }
+    fn write(&mut self, item: Item) {
+        if let Some(trace) = &mut self.trace {
+            trace.write(&item);
         }
-    }
-
-    fn flush(&mut self) {
-        if let Some((writer, output)) = &mut self.trace {
-            output.write(writer.encoded());
-            writer.encoded().clear();
+        if let Some(flight) = &mut self.flight {
+            flight.keep(item);
         }
     }
 }

@@ -71,8 +71,7 @@ impl ForeignTrace {
         if seen.nanos.is_none() || !matches!(event.kind, proto::INSTANT | proto::SLICE_BEGIN) {
             return Ok(());
         }
-        let flows = [&event.flows, &event.ended_flows, &event.old_flows, &event.old_ended_flows];
-        let flow = flows.into_iter().find_map(|ids| ids.first().copied());
+        let flow = event.flow;
         let what = match (seen.step(), seen.name()) {
             (Some(_), _) if flow.is_none() => {
                 self.steps_without_flows += 1;

@@ -1,9 +1,12 @@
+mod clocks;
 mod foreign;
 mod identity;
+mod interned;
 mod own;
 mod packets;
 mod sequences;
 mod sorter;
+mod view;
 
 use std::io::{self, Read};
 
@@ -11,7 +14,7 @@ use self::foreign::ForeignTrace;
 use self::own::OwnTrace;
 use self::sequences::Sequences;
 use super::{TRACE_START, proto};
-use crate::{Observer, Record};
+use crate::{Host, Observer, Record};
 
 /// Why a file gives no frames.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +45,12 @@ pub enum ReadError {
         "the trace has no frame flows: no event is named Frame.Capture, Frame.PlayedOut or the like"
     )]
     NoFrames,
+    /// A recording of ours that was cut short at once.
+    #[error("the trace has no frame flows: it was cut short before any frame had finished")]
+    CutBeforeFrames,
+    /// It is compressed far better than any real trace.
+    #[error("it unpacks to more than {} times its size; unpack it first", packets::MAX_EXPANSION)]
+    ExpandsTooFar,
     /// It has our events, but nothing ties them into frames.
     #[error("the trace has no frame flows: none of its {events} Frame.* events carries a flow id")]
     NoFlowIds {
@@ -83,43 +92,59 @@ pub enum TraceEnd {
 ///
 /// A trace that a [`Recorder`](crate::Recorder) wrote gives the very records that were observed
 /// live. Any other needs events named as [`Step`](crate::Step)s are, with one flow id per frame.
-pub fn read_trace(source: impl Read, observer: &mut dyn Observer) -> Result<TraceEnd, ReadError> {
-    let mut overlays = Vec::new();
-    let end = read_records(source, &mut |record| {
+pub fn read_trace(
+    mut source: impl Read,
+    observer: &mut dyn Observer,
+) -> Result<TraceEnd, ReadError> {
+    let (mut overlays, mut has_frames) = (Vec::new(), false);
+    let (end, _) = read_records(&mut source, &mut |record| {
+        has_frames |= matches!(record, Record::Frame(_));
         observer.observe(&record, &mut overlays);
         overlays.clear();
     })?;
-    observer.finish(&mut overlays);
+    match (has_frames, end) {
+        (false, TraceEnd::Complete) => return Err(ReadError::NoFrames),
+        (false, TraceEnd::CutShort) => return Err(ReadError::CutBeforeFrames),
+        (true, _) => observer.finish(&mut overlays),
+    }
     Ok(end)
 }
 
-fn read_records(source: impl Read, out: &mut impl FnMut(Record)) -> Result<TraceEnd, ReadError> {
+/// What a trace of our own says of the recording that it is part of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) recorder: Host,
+    pub(crate) unix_offset: i64,
+}
+
+/// Gives `out` each record. A foreign trace has no header.
+pub(crate) fn read_records(
+    source: &mut dyn Read,
+    mut out: &mut dyn FnMut(Record),
+) -> Result<(TraceEnd, Option<Header>), ReadError> {
     let (mut sequences, mut foreign) = (Sequences::default(), ForeignTrace::default());
-    let (mut own, mut is_own, mut has_frames) = (OwnTrace::default(), false, false);
-    let end = packets::for_each(source, &mut |packet| {
-        if let Some(track) = packet.track.as_deref().filter(|_| is_own) {
+    let (mut own, mut is_own) = (OwnTrace::default(), false);
+    let end = packets::for_each(source, |packet| {
+        if is_own && let Some(track) = packet.declares.as_ref().and_then(|it| it.track.as_deref()) {
+            sequences.charge(track.name.len());
             own.declare(track);
         }
-        let Some(seen) = sequences.resolve(packet) else { return Ok(()) };
-        let starts = seen.event.kind == proto::INSTANT
-            && seen.event.name == TRACE_START.as_bytes()
-            && seen.number("unix_offset_ns").is_some();
-        is_own |= starts;
+        let Some(seen) = sequences.resolve(packet)? else { return Ok(()) };
+        is_own = is_own
+            || (seen.event.kind == proto::INSTANT
+                && seen.event.name.inline == TRACE_START.as_bytes()
+                && seen.number("unix_offset_ns").is_some());
         if !is_own {
             return foreign.take(&seen);
         }
         if let Some(record) = own.take(&seen)? {
-            has_frames |= matches!(record, Record::Frame(_));
             out(record);
-        }
-        if starts {
-            sequences.keep_only(packet.sequence);
         }
         Ok(())
     })?;
-    match is_own {
-        false => foreign.replay(out).map(|()| end),
-        true if !has_frames => Err(ReadError::NoFrames),
-        true => Ok(if own.ended { end } else { TraceEnd::CutShort }),
+    if !is_own {
+        return foreign.replay(&mut out).map(|()| (end, None));
     }
+    let header = Header { recorder: own.recorder, unix_offset: own.unix_offset };
+    Ok((if own.ended { end } else { TraceEnd::CutShort }, Some(header)))
 }

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::ReadError;
+use super::interned::text;
 use super::sequences::{Field, Seen};
 use crate::perfetto::proto::{self, TrackDescriptor};
 use crate::perfetto::{
@@ -30,23 +31,24 @@ pub(super) struct OwnTrace {
 
 impl OwnTrace {
     pub(super) fn declare(&mut self, track: &TrackDescriptor) {
-        let name = String::from_utf8_lossy(&track.name);
+        let name = text(&track.name);
         if track.counter.is_some() {
             let side = if track.rank % 2 == 0 { Side::Sender } else { Side::Receiver };
-            self.counters.insert(track.uuid, (track.parent, Label::new(&name), side));
+            self.counters.insert(track.uuid, (track.parent, Label::new(name), side));
         } else if track.child_ordering == proto::ORDER_EXPLICIT {
             self.groups.insert(track.uuid, name.into());
         }
     }
 
     /// Takes an event, and returns the record that it completes.
+    #[inline]
     pub(super) fn take(&mut self, seen: &Seen<'_>) -> Result<Option<Record>, ReadError> {
         let Some(nanos) = seen.nanos else { return Ok(None) };
         let at = Timestamp::from_nanos(nanos.saturating_sub(self.unix_offset));
         // The embedder's own spans and events are the only ones that name their track.
         Ok(match seen.event.kind {
             _ if seen.event.track.is_some() => None,
-            proto::SLICE_BEGIN if !seen.event.annotations.is_empty() => {
+            proto::SLICE_BEGIN if seen.event.annotation_count > 0 => {
                 self.frame = self.summary(seen, at);
                 None
             }
@@ -69,11 +71,20 @@ impl OwnTrace {
     }
 
     fn summary(&self, seen: &Seen<'_>, at: Timestamp) -> Option<(Timeline, i64)> {
-        let outcome = Outcome::from_name(seen.text("outcome")?)?;
-        let mut frame = Timeline::new(*self.streams.get(seen.text("stream")?)?, -1);
-        let mut events = 0;
+        let mut frame = Timeline::new(StreamKey(0), -1);
+        let (mut stream, mut outcome, mut events) = (None, None, 0);
         for (name, value) in seen.fields() {
-            let Field::Number(number) = value else { continue };
+            let number = match (name, value) {
+                (_, Field::Number(number)) => number,
+                ("stream", Field::Text(name)) => {
+                    stream = self.streams.get(name).copied();
+                    continue;
+                }
+                (name, Field::Text(text)) => {
+                    outcome = outcome.or(Outcome::from_name(text).filter(|_| name == "outcome"));
+                    continue;
+                }
+            };
             match name {
                 "frame" => (frame.frame, frame.serial) = (Some(number as u64), number),
                 "serial" => frame.serial = number,
@@ -89,19 +100,21 @@ impl OwnTrace {
                 }
             }
         }
-        Some((Timeline { outcome, ..frame }, events.min(1024)))
+        Some((Timeline { stream: stream?, outcome: outcome?, ..frame }, events.min(1024)))
     }
 
     fn frame_event(&mut self, seen: &Seen<'_>, at: Timestamp) -> Option<Record> {
         let (frame, left) = self.frame.as_mut()?;
         let side = seen.side()?;
-        if let Some(repair) = Repair::from_name(seen.name()) {
+        let step = seen.step()?;
+        if let Some(repair) =
+            step.rank().is_none().then(|| Repair::from_name(seen.name())).flatten()
+        {
             let packets = seen.number("packets")? as u32;
             frame.repairs.push(Repaired { repair, side, at, packets });
         } else {
-            let step = seen.step()?;
             // Every step has `stream`, and nearly always `frame` and nothing else.
-            let plain = seen.event.annotations.len() == 2 && frame.frame.is_some();
+            let plain = seen.event.annotation_count == 2 && frame.frame.is_some();
             let clamped_by = (!plain).then(|| seen.number("clamped_ns")).flatten().unwrap_or(0);
             if step == Step::Dropped {
                 frame.drop_reason = seen.text("reason").and_then(DropReason::from_name);
@@ -110,7 +123,9 @@ impl OwnTrace {
         }
         *left -= 1;
         let (frame, _) = self.frame.take_if(|(_, left)| *left <= 0)?;
-        (!frame.marks.is_empty()).then_some(Record::Frame(frame))
+        // Observers may rely on the order, whatever a damaged file says.
+        (!frame.marks.is_empty() && frame.marks.is_sorted_by_key(|mark| mark.at))
+            .then_some(Record::Frame(frame))
     }
 
     fn notice(&mut self, seen: &Seen<'_>, at: Timestamp) -> Option<Record> {
@@ -121,7 +136,7 @@ impl OwnTrace {
                 return Some(Record::Lost { events: seen.number("events")? as u64, during });
             }
             TRACE_END => self.ended = true,
-            STREAM_INFO => {
+            STREAM_INFO if self.streams.len() <= self.groups.len() => {
                 let key = StreamKey(seen.number("key")? as u64);
                 self.streams.insert(seen.text("stream")?.into(), key);
             }

@@ -1,6 +1,7 @@
 //! Draws one frame: a slice per end, its stages and steps inside, and the flows that join them.
 
-use super::encoder::{Encoder, EventBuilder};
+use super::encoder::{Encoder, Track};
+use super::event::EventBuilder;
 use super::tracks::StreamTracks;
 use crate::perfetto::SHIFT_NS;
 use crate::timestamp::nanos;
@@ -35,36 +36,36 @@ pub(super) fn draw(frame: &Timeline, tracks: &mut StreamTracks, out: &mut Encode
     for run in frame.marks.chunk_by(|a, b| a.side == b.side) {
         let (side, during) = (run[0].side, previous..run[run.len() - 1].at);
         let lane = tracks.lane(side, during.clone(), out);
-        let slice = title(out.begin().side(side), frame);
-        if index == 0 { summary(slice, frame) } else { slice }.put(lane, during.start);
+        let slice = title(out.begin(lane, during.start).side(side), frame);
+        if index == 0 { summary(slice, frame) } else { slice }.put();
         for mark in run {
             if index > 0 && mark.step.stage().is_some() {
-                out.begin().stage(&mark.step).flow(flows.main, false).put(lane, previous);
+                out.begin(lane, previous).stage(&mark.step).flow(flows.main, false).put();
                 out.end(lane, mark.at);
             }
             let reason = frame.drop_reason.filter(|_| mark.step == Step::Dropped);
-            step(out, frame, mark)
+            step(out, lane, frame, mark)
                 .text("reason", reason.map(|reason| reason.name()))
                 .flow(flows.main, index + 1 == frame.marks.len())
                 .flow(flows.fate.filter(|_| mark.step == Step::Enqueued), false)
                 .flow(flows.input.filter(|_| index == 0), true)
-                .put(lane, mark.at);
+                .put();
             (index, previous) = (index + 1, mark.at);
         }
         out.end(lane, during.end);
     }
     if let Some(input) = &frame.input {
         let aside = tracks.aside(input.side, input.at, out);
-        step(out, frame, input).flow(flows.input, false).put(aside, input.at);
+        step(out, aside, frame, input).flow(flows.input, false).put();
     }
     for done in &frame.repairs {
         let aside = tracks.aside(done.side, done.at, out);
-        let event = out.instant().named(done.repair.name()).side(done.side);
-        identify(event, frame).number("packets", i64::from(done.packets)).put(aside, done.at);
+        let event = out.instant(aside, done.at).named(done.repair.name()).side(done.side);
+        identify(event, frame).number("packets", i64::from(done.packets)).put();
     }
     if let Some(fate) = &frame.fate {
         let aside = tracks.aside(fate.side, fate.at, out);
-        step(out, frame, fate).flow(flows.fate, true).put(aside, fate.at);
+        step(out, aside, frame, fate).flow(flows.fate, true).put();
     }
 }
 
@@ -93,11 +94,19 @@ fn summary<'a>(slice: EventBuilder<'a>, frame: &Timeline) -> EventBuilder<'a> {
     })
 }
 
+#[inline(always)]
 fn identify<'a>(event: EventBuilder<'a>, frame: &Timeline) -> EventBuilder<'a> {
-    event.stream().number("frame", frame.frame.map(|id| id as i64))
+    event.stream().frame(frame.frame)
 }
 
-fn step<'a>(out: &'a mut Encoder, frame: &Timeline, mark: &Mark) -> EventBuilder<'a> {
+#[inline(always)]
+fn step<'a>(
+    out: &'a mut Encoder,
+    track: &mut Track,
+    frame: &Timeline,
+    mark: &Mark,
+) -> EventBuilder<'a> {
     let clamped = Some(nanos(mark.clamped_by)).filter(|&by| by != 0);
-    identify(out.instant().step(&mark.step).side(mark.side), frame).number("clamped_ns", clamped)
+    identify(out.instant(track, mark.at).step(&mark.step).side(mark.side), frame)
+        .number("clamped_ns", clamped)
 }

@@ -1,11 +1,14 @@
 mod encoder;
+mod event;
 mod frame;
+mod names;
 mod spans;
 mod tracks;
 
 use rustc_hash::FxHashMap;
 
-use self::encoder::{Encoder, EventBuilder, Place, Track};
+use self::encoder::{Encoder, Place, Track};
+use self::event::EventBuilder;
 pub(crate) use self::spans::Span;
 use self::spans::SpanTracks;
 use self::tracks::StreamTracks;
@@ -56,8 +59,8 @@ impl TraceWriter {
             let place = Place { parent: self.process(self.recorder), name: "recording", rank: 0 };
             let track = self.own_track.insert(self.out.slice_track(place, "", at));
             let unix_offset = self.out.unix_offset;
-            let start = self.out.instant().named(TRACE_START).number("format", FORMAT);
-            with_host(start, self.recorder).number("unix_offset_ns", unix_offset).put(track, at);
+            let start = self.out.instant(track, at).named(TRACE_START).number("format", FORMAT);
+            with_host(start, self.recorder).number("unix_offset_ns", unix_offset).put();
         }
     }
 
@@ -109,7 +112,7 @@ impl TraceWriter {
         let Overlay { stream, track, name, during, annotations, .. } = overlay;
         if let Some(tracks) = self.streams.get_mut(stream) {
             let lane = tracks.overlay(track, during.clone(), &mut self.out);
-            self.out.begin().named(name).annotations(annotations).put(lane, during.start);
+            self.out.begin(lane, during.start).named(name).annotations(annotations).put();
             self.out.end(lane, during.end.max(during.start));
         }
     }
@@ -118,11 +121,6 @@ impl TraceWriter {
     pub(crate) fn forget(&mut self, stream: StreamKey) {
         self.streams.remove(&stream);
         self.groups.retain(|(key, _), _| *key != stream);
-    }
-
-    /// Decodes what `tracing-perfetto` wrote for one span.
-    pub(crate) fn read_span(&self, encoded: &[u8]) -> Option<Span> {
-        Span::read(encoded, self.out.unix_offset)
     }
 
     pub(crate) fn span(&mut self, span: Span, annotations: &[Annotation]) {
@@ -164,8 +162,8 @@ impl TraceWriter {
     fn about_trace(&mut self, name: &str, at: Timestamp, numbers: &[(&str, i64)]) {
         self.begin(at);
         if let Some(track) = &mut self.own_track {
-            let event = self.out.instant().named(name);
-            numbers.iter().fold(event, |it, &(name, value)| it.number(name, value)).put(track, at);
+            let event = self.out.instant(track, at).named(name);
+            numbers.iter().fold(event, |it, &(name, value)| it.number(name, value)).put();
         }
     }
 
@@ -178,7 +176,7 @@ impl TraceWriter {
     ) {
         if let Some(tracks) = self.streams.get_mut(&stream) {
             let track = tracks.aside(side, at, &mut self.out);
-            fill(self.out.instant().side(side).stream()).put(track, at);
+            fill(self.out.instant(track, at).side(side).stream()).put();
         }
     }
 

@@ -10,9 +10,9 @@ use std::ops::Range;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::encoder::{Encoder, annotation_value};
-use crate::perfetto::proto::{self, TracePacket, TrackDescriptor};
-use crate::{Annotation, Timestamp};
+use super::encoder::Encoder;
+use crate::perfetto::proto::{self, AnnotationValue, TracePacket, TrackDescriptor};
+use crate::{Annotation, Timestamp, Value};
 
 /// How many of a thread's latest spans are checked for overlap.
 const REMEMBERED_SPANS: usize = 256;
@@ -21,15 +21,18 @@ const REMEMBERED_SPANS: usize = 256;
 const MAX_THREADS: usize = 4096;
 
 /// One of the embedder's closed spans with the events inside it, or one event outside any span.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Span {
     packets: Vec<TracePacket>,
+    /// About how many bytes it takes.
+    pub(crate) weight: usize,
     /// The span's extent, on the recording's clock.
     pub(crate) during: Option<Range<Timestamp>>,
 }
 
 impl Span {
-    pub(super) fn read(encoded: &[u8], unix_offset: i64) -> Option<Self> {
+    /// Decodes what `tracing-perfetto` wrote for one span.
+    pub(crate) fn read(encoded: &[u8], unix_offset: i64) -> Option<Self> {
         let packets = proto::Trace::decode(encoded).ok()?.packets;
         let time = |kind| {
             let packet =
@@ -37,7 +40,8 @@ impl Span {
             Some(Timestamp::from_nanos(packet?.timestamp? as i64).shifted(-unix_offset))
         };
         let during = time(proto::SLICE_BEGIN).zip(time(proto::SLICE_END));
-        Some(Self { during: during.map(|(begin, end)| begin..end.max(begin)), packets })
+        let weight = 2 * encoded.len() + packets.len() * 256;
+        Some(Self { weight, during: during.map(|(begin, end)| begin..end.max(begin)), packets })
     }
 }
 
@@ -79,11 +83,10 @@ impl SpanTracks {
             let track = *placed
                 .get_or_insert_with(|| self.place(thread, span.during.clone(), process, out));
             event.track = Some(track);
-            event.categories.clear();
             if event.kind == proto::SLICE_BEGIN {
                 event.annotations.extend(annotations.iter().map(|(name, value)| {
                     let value = Some(annotation_value(value));
-                    proto::DebugAnnotation { name: name.as_bytes().into(), name_iid: 0, value }
+                    proto::DebugAnnotation { name: name.as_bytes().into(), value }
                 }));
             }
             let timestamp = match &span.during {
@@ -135,5 +138,13 @@ impl SpanTracks {
             spans.push_back(during);
         }
         *track
+    }
+}
+
+fn annotation_value(value: &Value) -> AnnotationValue {
+    match value {
+        Value::Int(number) => AnnotationValue::Int(*number),
+        Value::Float(number) => AnnotationValue::Double(*number),
+        Value::Text(text) => AnnotationValue::Text(text.as_bytes().into()),
     }
 }
