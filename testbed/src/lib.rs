@@ -14,6 +14,7 @@
 //! assert!(rig.video().all(|trip| trip.delivered.is_some()));
 //! ```
 
+pub mod hostile;
 mod ledger;
 mod player;
 mod rig;

@@ -26,7 +26,7 @@ pub struct Rig {
     ledgers: Vec<Ledger>,
 }
 
-fn negotiate(scenario: &Scenario) -> Negotiated {
+pub(crate) fn negotiate(scenario: &Scenario) -> Negotiated {
     let mut video = StreamOffer::video("h264", scenario.fps, scenario.bitrate);
     video.variable_rate = !scenario.still.is_empty();
     let audio = scenario.audio.then(|| StreamOffer::opus(2, Bitrate::from_bps(128_000)));

@@ -75,7 +75,7 @@ fn run_timers(machine: &mut impl Machine, now: Timestamp) {
 
 #[test]
 #[ignore = "it needs CASTFLOW_FIXTURES"]
-fn the_receiver_reproduces_every_frame() {
+fn the_receiver_reproduces_every_frame_of_the_fixtures() {
     for capture in ["clean", "lossy"] {
         let (mut session, datagrams) = (session(capture), datagrams(&format!("{capture}.pcap")));
         if capture == "lossy" {
@@ -112,7 +112,7 @@ fn the_receiver_reproduces_every_frame() {
 
 #[test]
 #[ignore = "it needs CASTFLOW_FIXTURES"]
-fn every_kind_of_feedback_parses() {
+fn every_kind_of_feedback_parses_of_the_fixtures() {
     let mut seen = BTreeMap::<&str, usize>::new();
     for name in ["clean.pcap", "lossy.pcap", "lossy.sender-side.pcap"] {
         for (_, datagram) in datagrams(name).iter().filter(|it| rtcp::is_rtcp(&it.1)) {
@@ -143,7 +143,7 @@ fn every_kind_of_feedback_parses() {
 /// Our sender enqueues each frame when libcast first sent it, and hears libcast's receiver.
 #[test]
 #[ignore = "it needs CASTFLOW_FIXTURES"]
-fn the_sender_learns_every_fate_from_libcasts_feedback() {
+fn the_sender_learns_every_fate_from_the_fixtures_feedback() {
     for (capture, view) in [("clean", "clean.pcap"), ("lossy", "lossy.sender-side.pcap")] {
         let (session, datagrams) = (session(capture), datagrams(view));
         let sizes = SAFE_DATAGRAM..=1472;
@@ -178,7 +178,7 @@ fn the_sender_learns_every_fate_from_libcasts_feedback() {
 
 #[test]
 #[ignore = "it needs CASTFLOW_FIXTURES"]
-fn libcasts_negotiation_makes_a_session() {
+fn the_fixtures_negotiation_makes_a_session() {
     let Message::Answer { answer: Some(answer), .. } = message("libcast-answer.json") else {
         panic!("no ANSWER")
     };
