@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use castflow_link::Timestamp;
 use castflow_receiver::{DropReason, Pacer, Plan, ReceiveStream, Receiver, Step, Token, Work};
-use castflow_wire::StreamOffer;
+use castflow_wire::{PlayoutDelay, StreamOffer};
 use openh264::decoder::Decoder;
 use parking_lot::Mutex;
 
@@ -17,6 +17,9 @@ use crate::{Error, Picture, Player, Stage};
 
 /// How many pictures may wait for the renderer. Any more wait in the receiver, still encoded.
 const RENDER_QUEUE: usize = 8;
+
+/// Every frame that is taken early is held as a whole picture, so the head start is short.
+const MAX_HEAD_START: Duration = Duration::from_millis(100);
 
 /// A frame on its way to the renderer.
 struct Decoded {
@@ -32,6 +35,8 @@ struct Pipeline<'a> {
     player: &'a Player,
     stream: &'a ReceiveStream,
     pacer: Mutex<Pacer>,
+    /// How much sooner than the pacer asks to take frames.
+    head_start: Duration,
 }
 
 pub(super) fn play(
@@ -39,6 +44,7 @@ pub(super) fn play(
     receiver: &Receiver,
     stream: &ReceiveStream,
     offer: &StreamOffer,
+    delay: PlayoutDelay,
 ) -> Result<(), Error> {
     let decoder = player.decodes(offer).then(Decoder::new).transpose()?;
     let display = Display::open(player, offer)?;
@@ -46,10 +52,15 @@ pub(super) fn play(
     pacer.set_frame_interval(
         offer.frame_rate.filter(|_| !offer.variable_rate).map(|it| it.interval()),
     );
-    stream.set_lead(pacer.lead());
+    // A fixed delay is spent anyway, and some of it is better spent on guarding against a slow frame.
+    let head_start = match delay {
+        PlayoutDelay::Fixed(delay) => MAX_HEAD_START.min(delay / 3),
+        PlayoutDelay::Auto | PlayoutDelay::Lowest => Duration::ZERO,
+    };
+    stream.set_lead(pacer.lead() + head_start);
     stream.flow().describe(Timestamp::now(), display.info());
 
-    let pipeline = &Pipeline { player, stream, pacer: Mutex::new(pacer) };
+    let pipeline = &Pipeline { player, stream, pacer: Mutex::new(pacer), head_start };
     let (to_renderer, decoded) = mpsc::sync_channel(RENDER_QUEUE);
     let (to_display, rendered) = mpsc::channel();
     thread::scope(|scope| {
@@ -113,7 +124,7 @@ impl Pipeline<'_> {
             }
             let mut pacer = self.pacer.lock();
             pacer.on_work(at, Work { decode, render });
-            self.stream.set_lead(pacer.lead());
+            self.stream.set_lead(pacer.lead() + self.head_start);
         }
     }
 
