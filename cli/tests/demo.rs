@@ -11,12 +11,15 @@ use running::{CASTFLOW, Running, wait_until};
 
 #[test]
 fn it_plays_the_scene_prints_the_breakdown_and_says_how_to_open_the_trace() {
-    let mut demo = Running::castflow("demo --seconds 1 --fps 10 --size 160x90 --playout-delay 1000");
+    let mut demo =
+        Running::castflow("demo --seconds 1 --fps 10 --size 160x90 --playout-delay 1000");
     demo.exits(0, "castflow-out/run-001/trace.pftrace (open it at https://ui.perfetto.dev)");
     assert!(demo.first_line().starts_with("video: 10 fps, 60 Hz display, playout times estimated"));
     let (video, audio) = (demo.report("video"), demo.report("audio"));
     assert_eq!([&video["frames"]["captured"], &audio["frames"]["captured"]], [10, 100]);
-    for stage in ["capture", "encode", "network", "jitter_buffer", "decode", "render", "present_wait"] {
+    for stage in
+        ["capture", "encode", "network", "jitter_buffer", "decode", "render", "present_wait"]
+    {
         assert!(video["stages_ms"][stage]["count"].as_u64() > Some(0), "{stage}");
     }
 }
@@ -36,7 +39,8 @@ fn opaque_frames_have_the_size_that_the_rates_imply_and_cross_an_impaired_path()
 fn a_stall_is_blamed_on_its_stage() {
     let stages = ["capture", "encode", "network", "decode", "render"];
     let options = "--codec none --fps 20 --seconds 3 --playout-delay 100";
-    let demos = stages.map(|stage| Running::castflow(&format!("demo {options} --stall {stage}:900@1")));
+    let demos =
+        stages.map(|stage| Running::castflow(&format!("demo {options} --stall {stage}:900@1")));
     for (mut demo, stage) in demos.into_iter().zip(stages) {
         demo.exits(0, "");
         assert_eq!(demo.report("video")["causes"][0]["cause"], stage);

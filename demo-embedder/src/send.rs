@@ -1,12 +1,13 @@
 //! The sending half: capture, encode, enqueue.
 
+use std::ops::RangeInclusive;
 use std::sync::mpsc::{self, TrySendError};
 use std::thread;
 use std::time::Duration;
 
 use castflow_link::Timestamp;
 use castflow_sender::{Dependency, Frame, Refusal, SendStream, Sender};
-use castflow_wire::Negotiated;
+use castflow_wire::{Negotiated, PlayoutDelay};
 use parking_lot::Mutex;
 
 use crate::source::{Frames, Raw, Running};
@@ -14,8 +15,9 @@ use crate::stall::Stalls;
 use crate::threads::{join, on_a_thread};
 use crate::{Error, Source, Stage, Stall, Stop, h264, opus};
 
-/// How many pictures may wait for the encoder. Any more are skipped, as a camera's would be.
-const ENCODER_QUEUE: usize = 8;
+/// How many pictures may wait for the encoder: the least, or as many as a fixed playout delay has
+/// time for. Any more are skipped, as a camera's would be.
+const ENCODER_QUEUE: RangeInclusive<usize> = 8..=60;
 
 /// A source that falls further behind than this goes on from where it is, and does not catch up.
 const MAX_LAG: Duration = Duration::from_millis(250);
@@ -51,6 +53,10 @@ fn send(
 ) -> Result<(), Error> {
     let (length, stop) = (source.length(), source.stop());
     let Running { video, audio, frame_rate } = source.start(session)?;
+    let in_time = match session.playout_delay {
+        PlayoutDelay::Fixed(delay) => delay.div_duration_f64(frame_rate.interval()) as usize,
+        PlayoutDelay::Auto | PlayoutDelay::Lowest => 0,
+    };
     let schedule = &Schedule::start(length, stop);
     thread::scope(|scope| {
         let audio = sender
@@ -58,7 +64,8 @@ fn send(
             .zip(audio)
             .map(|(stream, sounds)| scope.spawn(move || send_audio(sounds, schedule, &stream)));
         let video = sender.video().map(|stream| {
-            let (queue, waiting) = mpsc::sync_channel(ENCODER_QUEUE);
+            let (queue, waiting) =
+                mpsc::sync_channel(in_time.clamp(*ENCODER_QUEUE.start(), *ENCODER_QUEUE.end()));
             let (encoder, for_encoder) = (h264::Encoder::new(frame_rate), stream.clone());
             let encoding = scope.spawn(move || encode(waiting, encoder, &for_encoder, stalls));
             let positions = (0..).map(|index| frame_rate.time_of(index));

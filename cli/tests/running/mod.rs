@@ -49,11 +49,12 @@ impl Running {
     /// The numbered frames in its trace so far, and how that ends.
     pub(crate) fn frames(&self) -> Option<(Vec<Timeline>, TraceEnd)> {
         let mut frames = Vec::new();
-        let end = read_trace(File::open(self.output("trace.pftrace")).ok()?, &mut |record: &Record| {
-            if let Record::Frame(timeline @ Timeline { frame: Some(_), .. }) = record {
-                frames.push(timeline.clone());
-            }
-        });
+        let end =
+            read_trace(File::open(self.output("trace.pftrace")).ok()?, &mut |record: &Record| {
+                if let Record::Frame(timeline @ Timeline { frame: Some(_), .. }) = record {
+                    frames.push(timeline.clone());
+                }
+            });
         Some((frames, end.ok()?))
     }
 
@@ -79,7 +80,8 @@ impl Running {
     pub(crate) fn report(&self, name: &str) -> Value {
         assert_eq!(self.frames().unwrap().1, TraceEnd::Complete);
         assert!(fs::read_to_string(self.output("report.html")).unwrap().contains("</html>"));
-        let report: Value = serde_json::from_slice(&fs::read(self.output("report.json")).unwrap()).unwrap();
+        let report: Value =
+            serde_json::from_slice(&fs::read(self.output("report.json")).unwrap()).unwrap();
         let mut streams = report["streams"].as_array().unwrap().iter();
         streams.find(|stream| stream["name"] == name).unwrap().clone()
     }

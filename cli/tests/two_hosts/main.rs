@@ -37,7 +37,10 @@ fn both_ends_report_every_frame_from_capture_to_playout() {
     for mut end in [Running::castflow(&format!("send {invite} {BRIEFLY}")), receiver] {
         end.exits(0, "Trace: ");
         let video = end.report("video");
-        assert_eq!([&video["frames"]["captured"], &video["latency_ms"]["end_to_end"]["count"]], [5, 5]);
+        assert_eq!(
+            [&video["frames"]["captured"], &video["latency_ms"]["end_to_end"]["count"]],
+            [5, 5]
+        );
     }
 }
 
@@ -99,7 +102,8 @@ fn a_session_outlives_a_short_stop_of_either_end() {
         let resumed = Timestamp::now();
         wait_until(|| {
             let frames = end.frames().unwrap().0;
-            let pictures = frames.iter().filter(|it| it.at(tracing_flow::Step::RenderEnd).is_some());
+            let pictures =
+                frames.iter().filter(|it| it.at(tracing_flow::Step::RenderEnd).is_some());
             pictures.filter(|it| it.outcome == Outcome::Played).any(|it| it.marks[0].at > resumed)
         });
     }

@@ -51,10 +51,15 @@ fn flows_cross_between_hosts_whose_clocks_are_hours_apart() {
         command.args(["netns", "exec"]).args(host.split(' ')).arg(CASTFLOW);
         Running::start(command.args(arguments.split_whitespace()))
     };
-    let mut receiver = on("receiver", "receive --once --listen 0.0.0.0:7400 --advertise 192.0.2.1:7400");
-    let clocks = format!("unshare --time --monotonic {} faketime --exclude-monotonic -f -3d", AHEAD.as_secs());
+    let mut receiver =
+        on("receiver", "receive --once --listen 0.0.0.0:7400 --advertise 192.0.2.1:7400");
+    let clocks = format!(
+        "unshare --time --monotonic {} faketime --exclude-monotonic -f -3d",
+        AHEAD.as_secs()
+    );
     let options = "--seconds 4 --size 320x180 --bitrate 1M --playout-delay 500";
-    let mut sender = on(&format!("sender {clocks}"), &format!("send {} {options}", receiver.first_line()));
+    let mut sender =
+        on(&format!("sender {clocks}"), &format!("send {} {options}", receiver.first_line()));
     sender.exits(0, "");
     receiver.exits(0, "");
 
@@ -66,7 +71,8 @@ fn flows_cross_between_hosts_whose_clocks_are_hours_apart() {
         println!("network latency: {reported:.3} ms reported, {truth:.3} ms in truth");
         assert!((reported - truth).abs() < 0.2);
 
-        let played = [video, end.report("audio")].map(|it| it["frames"]["played"].as_u64().unwrap());
+        let played =
+            [video, end.report("audio")].map(|it| it["frames"]["played"].as_u64().unwrap());
         assert_eq!(in_perfetto(end), format!("errors,crossings\n0,{}", played[0] + played[1]));
     }
 }
@@ -80,7 +86,8 @@ fn median_network_latency(sender: &Running, receiver: &Running) -> f64 {
         video.map(move |frame| frame.at(step).unwrap())
     };
     let both = times(sender, Step::Enqueued).zip(times(receiver, Step::Complete));
-    let mut latencies: Vec<_> = both.map(|(enqueued, complete)| complete + AHEAD - enqueued).collect();
+    let mut latencies: Vec<_> =
+        both.map(|(enqueued, complete)| complete + AHEAD - enqueued).collect();
     latencies.sort();
     latencies[latencies.len() / 2].as_secs_f64() * 1e3
 }
@@ -99,7 +106,12 @@ fn in_perfetto(end: &Running) -> String {
             where placed.name = 'Frame.Capture' and placed.upid != played.upid
         )";
     let mut check = Command::new(PERFETTO);
-    let ran = check.arg("query").arg(end.output("trace.pftrace")).args([query, "--csv"]).output().unwrap();
+    let ran = check
+        .arg("query")
+        .arg(end.output("trace.pftrace"))
+        .args([query, "--csv"])
+        .output()
+        .unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     String::from_utf8(ran.stdout).unwrap().trim().replace('\r', "")
 }
@@ -108,7 +120,9 @@ fn in_perfetto(end: &Running) -> String {
 fn relay(front: &str, back: &str, receiver: SocketAddr) {
     let [front, back] = [front, back].map(|address| Arc::new(UdpSocket::bind(address).unwrap()));
     let (sender, receiver) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::from(receiver)));
-    for (from, to) in [((&front, &sender), (&back, &receiver)), ((&back, &receiver), (&front, &sender))] {
+    for (from, to) in
+        [((&front, &sender), (&back, &receiver)), ((&back, &receiver), (&front, &sender))]
+    {
         let (queue, under_way) = mpsc::channel();
         let (socket, source) = (Arc::clone(from.0), Arc::clone(from.1));
         thread::spawn(move || {

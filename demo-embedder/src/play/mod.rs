@@ -78,7 +78,9 @@ impl Player {
                 scope.spawn(move || audio::play(&stream, self.decodes(offer)))
             });
             let video = receiver.video().zip(offered(MediaKind::Video));
-            let video = video.map(|(stream, offer)| video::play(self, receiver, &stream, offer, session.playout_delay));
+            let video = video.map(|(stream, offer)| {
+                video::play(self, receiver, &stream, offer, session.playout_delay)
+            });
             video
                 .unwrap_or(Ok(()))
                 .inspect_err(|_| receiver.close())

@@ -106,6 +106,9 @@ impl Source {
         let own = file.as_ref().map_or((SCENE_SIZE, sixty_hertz()), |file| (file.size, file.rate));
         let (size, frame_rate) =
             (encodable(size.unwrap_or(own.0))?, options.frame_rate.unwrap_or(own.1));
+        if options.content == Content::Opaque {
+            opaque_len(options.bitrate, frame_rate)?;
+        }
         Ok(Self { options, file, audio, size, frame_rate, stop })
     }
 
@@ -131,11 +134,7 @@ impl Source {
             }
             (Content::Opaque, _) => {
                 let bitrate = agreed.and_then(StreamOffer::bitrate).unwrap_or(self.options.bitrate);
-                let payload = match (bitrate.bps() as f64 / 8.0 / frame_rate.hz()).round() as usize
-                {
-                    len @ ..=MAX_FRAME_BYTES => Bytes::from(vec![0; len]),
-                    len => return Err(Refusal::TooLarge(len).into()),
-                };
+                let payload = Bytes::from(vec![0; opaque_len(bitrate, frame_rate)?]);
                 Box::new(iter::repeat_with(move || Ok(Raw::Opaque(payload.clone()))))
             }
             _ => Box::new(scene::pictures(size, frame_rate).map(|it| Ok(Raw::Picture(it)))),
@@ -172,6 +171,14 @@ impl fmt::Display for Source {
 impl fmt::Debug for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Source").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+/// The size of the frames that make up `bitrate`, if a sender takes them.
+fn opaque_len(bitrate: Bitrate, rate: FrameRate) -> Result<usize, Refusal> {
+    match (bitrate.bps() as f64 / 8.0 / rate.hz()).round() as usize {
+        len @ ..=MAX_FRAME_BYTES => Ok(len),
+        len => Err(Refusal::TooLarge(len)),
     }
 }
 
