@@ -118,7 +118,7 @@ fn what_cannot_work_is_refused_with_its_cause() {
 
 #[test]
 #[ignore = "needs ffmpeg and CASTFLOW_FIXTURES"]
-fn big_buck_bunny_plays_every_video_and_audio_frame() {
+fn the_fixture_film_plays_every_video_and_audio_frame() {
     let fixtures = std::env::var_os("CASTFLOW_FIXTURES").expect("CASTFLOW_FIXTURES");
     let film = Path::new(&fixtures).join("media/big-buck-bunny-720p25.mp4").canonicalize().unwrap();
     let options = ["demo", "--playout-delay", "1000", "--input"];

@@ -81,6 +81,8 @@ struct Captured {
     raw: Raw,
     began: Timestamp,
     ended: Timestamp,
+    /// Those before it that found no room, so that the trace hears of all frames in order.
+    skipped: Vec<Timestamp>,
 }
 
 fn capture(
@@ -91,16 +93,18 @@ fn capture(
     stream: &SendStream,
     stalls: &[Stall],
 ) -> Result<(), Error> {
-    let mut stalls = Stalls::of(Stage::Capture, stalls);
+    let (mut stalls, mut skipped) = (Stalls::of(Stage::Capture, stalls), Vec::new());
     for began in positions.map_while(|position| schedule.wait_for(position)) {
         let Some(raw) = frames.next().transpose()? else { break };
         stalls.suffer();
-        match encoder.try_send(Captured { raw, began, ended: Timestamp::now() }) {
-            Ok(()) => {}
-            Err(TrySendError::Full(_)) => stream.skip(began),
-            Err(TrySendError::Disconnected(_)) => break,
-        }
+        skipped = match encoder.try_send(Captured { raw, began, ended: Timestamp::now(), skipped })
+        {
+            Ok(()) => Vec::new(),
+            Err(TrySendError::Full(frame)) => [frame.skipped, vec![began]].concat(),
+            Err(TrySendError::Disconnected(_)) => return Ok(()),
+        };
     }
+    skipped.into_iter().for_each(|began| stream.skip(began));
     Ok(())
 }
 
@@ -111,7 +115,8 @@ fn encode(
     stalls: &[Stall],
 ) -> Result<(), Error> {
     let mut stalls = Stalls::of(Stage::Encode, stalls);
-    for Captured { raw, began, ended } in waiting {
+    for Captured { raw, began, ended, skipped } in waiting {
+        skipped.into_iter().for_each(|began| stream.skip(began));
         let key = stream.needs_key_frame();
         let wanted = if key { Dependency::Key } else { Dependency::Previous };
         // A frame that the encoder never sees leaves its chain of references whole.

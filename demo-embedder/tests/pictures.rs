@@ -91,7 +91,7 @@ async fn a_file_with_no_audio_plays_and_one_that_is_not_media_is_named() {
 
 #[tokio::test]
 #[ignore = "needs ffmpeg and CASTFLOW_FIXTURES"]
-async fn big_buck_bunny_arrives_close_to_its_source() {
+async fn the_fixture_film_arrives_close_to_its_source() {
     let fixtures = PathBuf::from(std::env::var_os("CASTFLOW_FIXTURES").expect("CASTFLOW_FIXTURES"));
     let path = fixtures.join("media/big-buck-bunny-720p25.mp4");
     let originals = ffmpeg(&["-i"], &path, &["-pix_fmt", "yuv420p", "-f", "rawvideo", "-"]);
