@@ -1,6 +1,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering};
 
+use crate::brief::{self, Brief};
 use crate::timestamp::nanos;
 use crate::{
     DropReason, Fact, Host, Playback, Repair, Side, Step, StreamInfo, StreamKey, TARGET, Timestamp,
@@ -8,6 +9,16 @@ use crate::{
 
 /// Emits an event with the fields that all flow events have, and then `$fields`.
 macro_rules! emit {
+    (brief: $brief:expr, $flow:expr, $at:expr, $($fields:tt)*) => {
+        tracing::trace!(
+            name: brief::NAME,
+            target: TARGET,
+            stream = Brief::leave($brief, $flow.key.0),
+            side = $flow.side.name(),
+            at_ns = $at.nanos(),
+            $($fields)*
+        )
+    };
     ($flow:expr, $at:expr, $($fields:tt)*) => {
         tracing::trace!(
             target: TARGET,
@@ -121,9 +132,9 @@ pub struct FrameFlow {
 
 impl FrameFlow {
     /// Marks `step`. [`Step::Capture`] begins the flow, and [`Step::PlayedOut`] ends it.
-    #[inline]
+    #[inline(always)]
     pub fn step(&self, step: Step, at: Timestamp) {
-        emit!(self, at, frame = self.frame, step = step.short_name());
+        emit!(brief: Brief::step(*self, &step, at), self, at, frame = self.frame, step = step.short_name());
     }
 
     /// Ends the flow of a frame that will never be shown.
@@ -135,7 +146,14 @@ impl FrameFlow {
     /// States a fact, learnt at `at`.
     #[inline]
     pub fn fact(&self, fact: Fact, value: i64, at: Timestamp) {
-        emit!(self, at, frame = self.frame, fact = fact.name(), number = value);
+        emit!(
+            brief: Brief::fact(*self, fact, value, at),
+            self,
+            at,
+            frame = self.frame,
+            fact = fact.name(),
+            number = value
+        );
     }
 
     /// Notes what was done about some lost `packets`.

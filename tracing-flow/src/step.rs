@@ -74,6 +74,7 @@ macro_rules! steps {
             }
 
             /// Its place in [`BUILT_IN`](Self::BUILT_IN).
+            #[inline]
             pub const fn rank(&self) -> Option<usize> {
                 match self {
                     $(Self::$variant => Some(Rank::$variant as usize),)*
@@ -82,6 +83,7 @@ macro_rules! steps {
             }
 
             /// Its event's name without the `Frame.` that begins it.
+            #[inline]
             pub(crate) fn short_name(&self) -> &str {
                 match self {
                     $(Self::$variant => $name,)*

@@ -128,6 +128,7 @@ impl Timeline {
     }
 
     /// Puts `mark` on the main chain or beside it, as its step demands.
+    #[inline(always)]
     pub(crate) fn place(&mut self, mark: Mark) {
         match mark.step {
             Step::Input => _ = self.input.get_or_insert(mark),

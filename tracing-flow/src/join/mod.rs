@@ -1,6 +1,7 @@
 //! Events in, from any thread or host and in any order; one timeline per frame out, in order.
 
 mod clocks;
+mod frames;
 mod pending;
 mod stream;
 
@@ -47,6 +48,7 @@ impl Join {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn push(&mut self, event: Event, now: Timestamp) {
         let Event { stream: key, side, at, what } = event;
         self.released_at.get_or_insert(now);
@@ -175,9 +177,7 @@ impl Join {
                 stream.name = Some(unique_name(&mut self.names, wanted));
             }
             self.lost += stream.release_notices(&view, out);
-            while let Some(mut frame) =
-                stream.next_ready(as_of, &view).and_then(|it| stream.take(it))
-            {
+            while let Some(mut frame) = stream.take_ready(as_of, &view) {
                 let first = frame.marks().first().copied();
                 let shift = first.and_then(|mark| view.shift(mark.side, mark.at));
                 if let (None, Some(remote)) = (shift, view.remote) {

@@ -23,6 +23,7 @@ impl Pending {
     }
 
     /// Takes an event. One that was seen before changes nothing.
+    #[inline(always)]
     pub(super) fn add(&mut self, side: Side, at: Timestamp, what: OfFrame) {
         match what {
             OfFrame::Step(step) => self.mark(step, side, at),
@@ -36,6 +37,7 @@ impl Pending {
         }
     }
 
+    #[inline(always)]
     fn mark(&mut self, step: Step, side: Side, at: Timestamp) {
         let marks = &self.timeline.marks;
         let fresh = match step.rank() {
@@ -61,6 +63,11 @@ impl Pending {
         }
     }
 
+    pub(super) fn serial(&self) -> i64 {
+        self.timeline.serial
+    }
+
+    #[inline]
     pub(super) fn has(&self, step: Step) -> bool {
         step.rank().is_some_and(|rank| self.seen & 1 << rank != 0)
     }
@@ -131,6 +138,9 @@ impl Pending {
 
 /// Built-in steps go by rank. The pipeline's own go by time, inside the flow's two ends.
 fn put_in_order(marks: &mut [Mark]) {
+    if marks.is_sorted_by(|a, b| a.step.rank().zip(b.step.rank()).is_some_and(|(a, b)| a < b)) {
+        return;
+    }
     marks.sort_by_key(|mark| (mark.step.rank().unwrap_or(usize::MAX), mark.at));
     for index in marks.partition_point(|mark| mark.step.rank().is_some())..marks.len() {
         let at = marks[index].at;
@@ -145,8 +155,9 @@ fn put_in_order(marks: &mut [Mark]) {
 }
 
 fn clamp(mark: &mut Mark, floor: Timestamp) -> Timestamp {
-    mark.clamped_by = floor - mark.at;
-    mark.at = mark.at.max(floor);
+    if mark.at < floor {
+        (mark.clamped_by, mark.at) = (floor - mark.at, floor);
+    }
     mark.at
 }
 

@@ -1,7 +1,8 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::clocks::{Clocks, Shift};
+use super::frames::Frames;
 use super::pending::Pending;
 use crate::event::{OfFrame, OfStream};
 use crate::{Crossing, Host, Playback, Record, Side, Step, StreamInfo, StreamKey, Timestamp};
@@ -44,8 +45,8 @@ pub(super) struct Stream {
     peer: Option<Side>,
     info: Option<StreamInfo>,
     notices: VecDeque<(Side, Timestamp, Notice)>,
-    /// By serial, so that unnumbered frames come first, newest first.
-    frames: BTreeMap<i64, Box<Pending>>,
+    numbered: Frames,
+    unnumbered: Frames,
     released_through: i64,
     pub(super) opened: Timestamp,
     pub(super) touched: Timestamp,
@@ -59,6 +60,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
+    #[cold]
     pub(super) fn new(key: StreamKey, now: Timestamp) -> Self {
         Self {
             key,
@@ -69,7 +71,8 @@ impl Stream {
             peer: None,
             info: None,
             notices: VecDeque::new(),
-            frames: BTreeMap::new(),
+            numbered: Frames::default(),
+            unnumbered: Frames::default(),
             released_through: -1,
             opened: now,
             touched: now,
@@ -83,12 +86,13 @@ impl Stream {
     }
 
     /// Takes an event of a frame. Returns `false` if that frame's timeline has gone out.
+    #[inline(always)]
     pub(super) fn add(&mut self, side: Side, at: Timestamp, serial: i64, what: OfFrame) -> bool {
         if (0..=self.released_through).contains(&serial) {
             return false;
         }
-        let frame = self.frames.entry(serial);
-        let frame = frame.or_insert_with(|| Box::new(Pending::new(self.key, serial)));
+        let frames = if serial < 0 { &mut self.unnumbered } else { &mut self.numbered };
+        let frame = frames.entry(self.key, serial);
         frame.add(side, at, what);
         frame.touched = self.touched;
         self.has_receiver |= side == Side::Receiver;
@@ -150,8 +154,12 @@ impl Stream {
         }
     }
 
+    fn held(&self) -> usize {
+        self.numbered.len() + self.unnumbered.len()
+    }
+
     pub(super) fn is_full(&self) -> bool {
-        self.frames.len().max(self.notices.len()) > MAX_HELD
+        self.held().max(self.notices.len()) > MAX_HELD
     }
 
     /// Whether both ends have said goodbye, and nothing is left or has come for a long while.
@@ -164,7 +172,7 @@ impl Stream {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.frames.is_empty() && self.notices.is_empty()
+        self.held() == 0 && self.notices.is_empty()
     }
 
     /// Whether it is too soon to put this stream on the recording's clock.
@@ -179,7 +187,11 @@ impl Stream {
 
     /// When the earliest frame that it holds began.
     pub(super) fn earliest(&self, view: &ClockView<'_>) -> Option<Timestamp> {
-        self.frames.values().filter_map(|frame| view.begin(frame)).min()
+        self.numbered
+            .iter()
+            .chain(self.unnumbered.iter())
+            .filter_map(|frame| view.begin(frame))
+            .min()
     }
 
     /// The earliest time at which a frame that it holds may have been shown.
@@ -188,7 +200,7 @@ impl Stream {
             let reached = frame.marks().iter().any(|mark| mark.step >= Step::Ready);
             reached && !frame.has(Step::Dropped)
         };
-        let frame = self.frames.range(0..).map(|(_, frame)| &**frame).find(in_player)?;
+        let frame = self.numbered.iter().find(in_player)?;
         frame.marks().iter().filter_map(|mark| view.time(mark.side, mark.at)).max()
     }
 
@@ -231,15 +243,19 @@ impl Stream {
         lost
     }
 
-    /// The next frame in the order of capture, if it is ready to go at `now`.
-    pub(super) fn next_ready(&self, now: Timestamp, view: &ClockView<'_>) -> Option<i64> {
-        let heads = [self.frames.range(..0).next_back(), self.frames.range(0..).next()];
-        let (&serial, frame) = match heads {
+    /// Takes out the next frame in the order of capture, if it is ready to go at `now`.
+    pub(super) fn take_ready(
+        &mut self,
+        now: Timestamp,
+        view: &ClockView<'_>,
+    ) -> Option<Box<Pending>> {
+        let frame = match [&self.unnumbered, &self.numbered].map(|frames| frames.iter().next()) {
             [Some(unnumbered), Some(numbered)] => {
-                std::cmp::min_by_key(numbered, unnumbered, |(_, frame)| view.begin(frame))
+                std::cmp::min_by_key(numbered, unnumbered, |frame| view.begin(frame))
             }
             [unnumbered, numbered] => unnumbered.or(numbered)?,
         };
+        let serial = frame.serial();
         let fate_known = frame.has_fate() || serial < 0 || !self.has_fates;
         let wait = match (frame.has_ended(), fate_known) {
             (true, true) => SETTLE,
@@ -248,13 +264,11 @@ impl Stream {
             _ if self.paused => Duration::MAX,
             _ => self.timeout(),
         };
-        (now >= frame.touched.max(self.resumed) + wait || self.is_full()).then_some(serial)
-    }
-
-    /// Takes the frame `serial` out.
-    pub(super) fn take(&mut self, serial: i64) -> Option<Pending> {
+        if now < frame.touched.max(self.resumed) + wait && !self.is_full() {
+            return None;
+        }
         self.released_through = self.released_through.max(serial);
-        self.frames.remove(&serial).map(|frame| *frame)
+        if serial < 0 { &mut self.unnumbered } else { &mut self.numbered }.take_first()
     }
 }
 

@@ -26,24 +26,21 @@ pub(super) trait Put {
 
 impl Put for Vec<u8> {
     #[inline(always)]
-    fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.push(value as u8);
+    fn varint(&mut self, value: u64) {
+        let (bytes, len) = encode(value);
+        append(self, bytes, len);
     }
 
     #[inline(always)]
     fn number(&mut self, field: u32, value: u64) {
-        self.varint((field << 3 | VARINT).into());
-        self.varint(value);
+        let ((key, key_len), (value, len)) = (encode((field << 3 | VARINT).into()), encode(value));
+        append(self, key | value << (8 * key_len), key_len + len);
     }
 
     #[inline(always)]
     fn fixed(&mut self, field: u32, value: u64) {
-        self.varint((field << 3 | FIXED64).into());
-        self.extend_from_slice(&value.to_le_bytes());
+        let (key, len) = encode((field << 3 | FIXED64).into());
+        append(self, key | u128::from(value) << (8 * len), len + 8);
     }
 
     #[inline(always)]
@@ -55,8 +52,8 @@ impl Put for Vec<u8> {
 
     #[inline(always)]
     fn open(&mut self, field: u32) -> usize {
-        self.varint((field << 3 | BYTES).into());
-        self.push(0);
+        let (key, len) = encode((field << 3 | BYTES).into());
+        append(self, key, len + 1);
         self.len()
     }
 
@@ -67,6 +64,25 @@ impl Put for Vec<u8> {
             len => widen(self, start - 1, len),
         }
     }
+}
+
+/// A varint's bytes, lowest first, and how many they are.
+#[inline(always)]
+fn encode(mut value: u64) -> (u128, usize) {
+    let (mut bytes, mut len) = (0, 0);
+    while value >= 0x80 {
+        bytes |= u128::from(value as u8 | 0x80) << (8 * len);
+        (value, len) = (value >> 7, len + 1);
+    }
+    (bytes | u128::from(value) << (8 * len), len + 1)
+}
+
+/// One wide store and one check of capacity cost less than one of each for every byte.
+#[inline(always)]
+fn append(out: &mut Vec<u8>, bytes: u128, len: usize) {
+    let end = out.len() + len;
+    out.extend_from_slice(&bytes.to_le_bytes());
+    out.truncate(end);
 }
 
 /// Replaces the one byte that was left for a length.

@@ -12,7 +12,6 @@ use crate::{
 };
 
 /// `None` for an event under our target that is no flow event.
-#[inline]
 pub(super) fn read(event: &tracing::Event<'_>) -> Option<Event> {
     let mut fields = Fields { stream: 0, side: Side::Sender, at: 0, frame: 0, what: None };
     event.record(&mut fields);

@@ -12,8 +12,11 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::queues::Queued;
 use super::{RecordError, Shared, fields};
 use crate::TARGET;
+use crate::brief::Brief;
+use crate::event::Event;
 
 /// The layer, behind a filter of its own so that it neither hides anything from other layers
 /// nor switches on every dependency's TRACE output.
@@ -52,15 +55,23 @@ struct RecordingLayer {
     spans: PerfettoLayer<SpanSink>,
 }
 
+impl RecordingLayer {
+    #[inline(never)]
+    fn record(&self, event: Event) {
+        match &self.shared.queues {
+            Some(queues) => queues.push(|| Queued::Full(event)),
+            None => self.shared.pipeline.lock().push_on_its_own_time(event),
+        }
+    }
+}
+
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for RecordingLayer {
     fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
-        if event.metadata().target() != TARGET {
-            return self.spans.on_event(event, context);
-        }
-        let Some(event) = fields::read(event) else { return };
-        match &self.shared.queues {
-            Some(queues) => queues.push(event),
-            None => self.shared.pipeline.lock().push_on_its_own_time(event),
+        match (Brief::take(event), &self.shared.queues) {
+            (Some(brief), Some(queues)) => queues.push(|| Queued::Brief(brief)),
+            (Some(brief), None) => self.record(brief.into()),
+            _ if event.metadata().target() != TARGET => self.spans.on_event(event, context),
+            _ => fields::read(event).into_iter().for_each(|event| self.record(event)),
         }
     }
 

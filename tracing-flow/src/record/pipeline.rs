@@ -86,6 +86,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Takes an event that was emitted here.
+    #[inline(always)]
     pub(crate) fn push(&mut self, event: Event) {
         self.ports.export(&event);
         self.join.push(event, self.now);

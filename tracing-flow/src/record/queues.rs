@@ -4,9 +4,10 @@ use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use parking_lot::Mutex;
-use rtrb::{Consumer, Producer, PushError, RingBuffer};
+use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::pipeline::Pipeline;
+use crate::brief::Brief;
 use crate::event::{Event, What};
 use crate::exchange::Port;
 
@@ -24,18 +25,24 @@ thread_local! {
     static OUTBOXES: RefCell<Vec<Outbox>> = const { RefCell::new(Vec::new()) };
 }
 
+/// A brief is widened on the background thread, so that the emitting one writes less.
+pub(super) enum Queued {
+    Brief(Brief),
+    Full(Event),
+}
+
 /// One thread's queues to one recording.
 struct Outbox {
     recording: u64,
-    usual: Producer<Event>,
-    reserve: Producer<Event>,
+    usual: Producer<Queued>,
+    reserve: Producer<Queued>,
     /// Whether the reserve may hold events. Later ones follow them, so that order is kept.
     on_reserve: bool,
 }
 
 struct Inbox {
-    usual: Consumer<Event>,
-    reserve: Consumer<Event>,
+    usual: Consumer<Queued>,
+    reserve: Consumer<Queued>,
 }
 
 /// A bounded queue from each emitting thread to the background thread.
@@ -69,22 +76,23 @@ impl Queues {
         self.drainer.get_or_init(|| drainer);
     }
 
-    /// After a thread's first event, this takes no lock and allocates nothing.
-    #[inline]
-    pub(super) fn push(&self, event: Event) {
+    /// After a thread's first event, this takes no lock and allocates nothing. The event is made
+    /// only once it has a place, so that it is written straight there.
+    #[inline(always)]
+    pub(super) fn push(&self, event: impl FnOnce() -> Queued) {
         let queued = OUTBOXES.try_with(|outboxes| {
             let mut outboxes = outboxes.borrow_mut();
             let index = outboxes.iter().position(|outbox| outbox.recording == self.id);
             let index = index.unwrap_or_else(|| self.enrol(&mut outboxes));
             let outbox = &mut outboxes[index];
-            if outbox.on_reserve && outbox.reserve.slots() < RESERVE {
-                return outbox.reserve.push(event).is_ok();
+            let was_on_reserve = outbox.on_reserve && outbox.reserve.slots() < RESERVE;
+            outbox.on_reserve = was_on_reserve || outbox.usual.is_full();
+            let queue = if outbox.on_reserve { &mut outbox.reserve } else { &mut outbox.usual };
+            let queued = queue.write_chunk_uninit(1).map(|slot| slot.fill_from_iter([event()]));
+            if outbox.on_reserve && !was_on_reserve {
+                self.wake();
             }
-            outbox.on_reserve = false;
-            match outbox.usual.push(event) {
-                Ok(()) => true,
-                Err(PushError::Full(event)) => self.begin_reserve(outbox, event),
-            }
+            queued.is_ok()
         });
         if queued != Ok(true) {
             self.lost.fetch_add(1, Ordering::Relaxed);
@@ -92,13 +100,6 @@ impl Queues {
     }
 
     #[cold]
-    fn begin_reserve(&self, outbox: &mut Outbox, event: Event) -> bool {
-        outbox.on_reserve = true;
-        let queued = outbox.reserve.push(event).is_ok();
-        self.wake();
-        queued
-    }
-
     fn wake(&self) {
         self.drainer.get().into_iter().for_each(Thread::unpark);
     }
@@ -141,7 +142,11 @@ impl Queues {
             let ports = std::mem::take(&mut *self.new_ports.lock());
             ports.into_iter().for_each(|port| pipeline.connect(port));
             for (queue, count) in [(usual, in_usual), (&mut *reserve, in_reserve)] {
-                for event in queue.read_chunk(count).into_iter().flatten() {
+                for queued in queue.read_chunk(count).into_iter().flatten() {
+                    let event = match queued {
+                        Queued::Brief(brief) => brief.into(),
+                        Queued::Full(event) => event,
+                    };
                     any |= matches!(event.what, What::Frame(..));
                     pipeline.push(event);
                 }

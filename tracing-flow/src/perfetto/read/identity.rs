@@ -62,6 +62,9 @@ pub(super) struct Identities {
     begun: VecDeque<(Frame, u64)>,
     streams: FxHashMap<usize, Stream>,
     frames: u64,
+    /// A bit for each built-in step that began a frame, and whether any event continued one.
+    first_steps: u32,
+    has_chains: bool,
     /// Signs that one id stands for several frames at once, and an id that gave one.
     confusions: u64,
     /// Where ids go round faster than frames do, the middle of a trace can look flawless. These
@@ -101,6 +104,7 @@ impl Identities {
         let out_of_turn = open.reused_soon && open.is_past(step);
         self.edge_signs += u64::from(played_again && open.reused_soon);
         open.steps |= bit(step);
+        self.has_chains = true;
         let serial = open.serial;
         self.confuse(id, played_again || repeated || out_of_turn);
         ((stream, serial), false)
@@ -117,6 +121,7 @@ impl Identities {
         let serial = state.begun;
         (state.begun, state.latest_id) = (serial + 1, Some(id));
         self.frames += 1;
+        self.first_steps |= bit(step);
         let reused_soon = self.open.get(&(stream, id)).is_some_and(|it| serial - it.serial <= SOON);
         self.open.insert((stream, id), Open { serial, steps: bit(step), taken_over, reused_soon });
         self.owners.insert(id, stream);
@@ -133,6 +138,9 @@ impl Identities {
 
     /// Fails if the ids did not tell the frames apart. A stray duplicate is no such sign.
     pub(super) fn verdict(&self) -> Result<(), ReadError> {
+        if !self.has_chains && self.first_steps.count_ones() > 1 {
+            return Err(ReadError::UnsharedFlowIds);
+        }
         match self.confusions > (self.frames / 20).max(1) || self.edge_signs > 1 {
             true => Err(ReadError::AmbiguousFlows { id: self.confused_id }),
             false => Ok(()),

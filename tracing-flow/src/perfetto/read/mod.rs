@@ -57,6 +57,9 @@ pub enum ReadError {
         /// How many such events there are.
         events: u64,
     },
+    /// Each event has a flow id of its own.
+    #[error("the trace has no frame flows: no two of its Frame.* events share a flow id")]
+    UnsharedFlowIds,
     /// One flow id stands for several frames at once.
     #[error(
         "the trace's flow ids cannot tell its frames apart: several frames in flight share the \
