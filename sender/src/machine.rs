@@ -19,11 +19,19 @@ pub struct SenderConfig {
     pub parity: bool,
     /// Whose clock its times are on. Only a simulation has reason to change this.
     pub host: Host,
+    /// Whether a plain Cast receiver's event log is traced as that receiver's events. Turn it off
+    /// where the receiver runs in this process, and so traces them itself.
+    pub device_log: bool,
 }
 
 impl Default for SenderConfig {
     fn default() -> Self {
-        Self { max_in_flight: FrameId::WINDOW as usize, parity: true, host: Host::local() }
+        Self {
+            max_in_flight: FrameId::WINDOW as usize,
+            parity: true,
+            host: Host::local(),
+            device_log: true,
+        }
     }
 }
 

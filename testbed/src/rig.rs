@@ -48,6 +48,8 @@ impl Rig {
         if sender_clock != receiver_clock && scenario.sender.host == scenario.receiver.host {
             scenario.sender.host = Host { id: !scenario.receiver.host.id, pid: 1 };
         }
+        // The receiver traces its own events here.
+        scenario.sender.device_log = false;
         let sizes = SAFE_DATAGRAM..=1472;
         let sender = SenderMachine::new(&session, &scenario.sender, sizes, sender_clock.read(zero));
         let receiver =

@@ -29,6 +29,9 @@ struct Context {
 impl Stream {
     /// Takes a compound RTCP datagram from this stream's receiver.
     pub(crate) fn on_rtcp(&mut self, now: Timestamp, datagram: &[u8], path: &mut Path) {
+        if let Some(log) = &mut self.device_log {
+            log.on_rtcp(now, datagram);
+        }
         let (mut context, mut feedback) = (Context::default(), None);
         let ssrc = self.packetiser.ssrc;
         for packet in rtcp::parse(datagram).map_while(Result::ok) {

@@ -1,6 +1,7 @@
 //! One stream: admitting its frames here, and sending and repairing them in the modules below.
 
 mod counters;
+mod device_log;
 mod feedback;
 mod media_clock;
 mod outgoing;
@@ -21,6 +22,7 @@ use tracing_flow::{
 };
 
 use self::counters::Counters;
+use self::device_log::DeviceLog;
 use self::media_clock::MediaClock;
 use self::outgoing::{Layout, Outgoing, Packetiser};
 use self::window::{Moment, Window};
@@ -48,6 +50,7 @@ pub(crate) struct Stream {
     timeouts: timeouts::Timeouts,
     loss_counts: Option<LossCounts>,
     counters: Counters,
+    device_log: Option<DeviceLog>,
     closed: bool,
 }
 
@@ -116,11 +119,16 @@ impl Stream {
                 PlayoutDelay::Fixed(_) => offer.target_delay,
                 PlayoutDelay::Auto | PlayoutDelay::Lowest => Duration::ZERO,
             },
-            new_playout_delay: None,
+            new_playout_delay: match session.playout_delay {
+                PlayoutDelay::Fixed(delay) if delay != offer.target_delay => Some(delay),
+                _ => None,
+            },
             reports: Reports::default(),
             timeouts: timeouts::Timeouts::default(),
             loss_counts: None,
             counters: Counters::default(),
+            device_log: (options.device_log && !session.extended)
+                .then(|| DeviceLog::new(session, flow)),
             closed: false,
             config,
         }
@@ -182,6 +190,9 @@ impl Stream {
         if key && !self.extended && self.is_video() {
             self.clear_way_for_key_frame();
         }
+        if let Some(log) = &mut self.device_log {
+            log.expect(id, rtp_time, layout.packets);
+        }
         self.window.admit(Outgoing {
             id,
             reference,
@@ -234,6 +245,9 @@ impl Stream {
             self.window.needs_key_frame = true;
             self.cancel_all(now, path);
             self.window.frames.iter_mut().for_each(|frame| frame.payload.clear());
+            if let Some(log) = &mut self.device_log {
+                log.close();
+            }
             self.window.flow.playback(now, Playback::End);
             self.window.has_news = true;
         }

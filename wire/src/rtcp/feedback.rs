@@ -73,6 +73,8 @@ pub struct Feedback<'a> {
     pub checkpoint: u8,
     /// The playout delay that the receiver is using.
     pub playout_delay: Duration,
+    /// How many feedback packets came before this one, wrapping, if the receiver says.
+    pub counter: Option<u8>,
     loss_fields: &'a [u8],
     complete: &'a [u8],
 }
@@ -91,12 +93,21 @@ impl<'a> Feedback<'a> {
         let (checkpoint, losses) = (body.try_get_u8()?, body.try_get_u8()?);
         let playout_delay = Duration::from_millis(body.try_get_u16()?.into());
         let loss_fields = take(&mut body, usize::from(losses) * LOSS_FIELD)?;
-        let mut complete = &[][..];
+        let (mut counter, mut complete) = (None, &[][..]);
         if body.try_get_u32() == Ok(CST2) {
-            let (_counter, len) = (body.try_get_u8()?, body.try_get_u8()?);
+            counter = Some(body.try_get_u8()?);
+            let len = body.try_get_u8()?;
             complete = take(&mut body, len.into())?;
         }
-        Ok(Some(Self { receiver, sender, checkpoint, playout_delay, loss_fields, complete }))
+        Ok(Some(Self {
+            receiver,
+            sender,
+            checkpoint,
+            playout_delay,
+            counter,
+            loss_fields,
+            complete,
+        }))
     }
 
     /// What the receiver asks for, given its expanded `checkpoint`.

@@ -6,12 +6,14 @@
 mod arrivals;
 mod event_log;
 mod feedback;
+mod log_reader;
 mod reports;
 
 pub use arrivals::{Arrivals, Train};
 use bytes::{Buf, BufMut};
 pub use event_log::{EventLog, LogEvent, Logged};
 pub use feedback::{Feedback, Missing, Nack, PictureLoss};
+pub use log_reader::{Account, LogReader, Shown};
 pub use reports::{Echo, ExtendedReport, ReceiverReport, ReportBlock, SenderReport};
 
 use crate::{Malformed, take};
