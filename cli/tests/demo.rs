@@ -38,7 +38,7 @@ fn opaque_frames_have_the_size_that_the_rates_imply_and_cross_an_impaired_path()
 #[test]
 fn a_stall_is_blamed_on_its_stage() {
     let stages = ["capture", "encode", "network", "decode", "render"];
-    let options = "--codec none --fps 20 --seconds 3 --playout-delay 100";
+    let options = "--codec none --fps 20 --seconds 3 --playout-delay 300";
     let demos =
         stages.map(|stage| Running::castflow(&format!("demo {options} --stall {stage}:900@1")));
     for (mut demo, stage) in demos.into_iter().zip(stages) {
@@ -156,4 +156,5 @@ fn the_window_shows_the_picture_and_live_figures() {
 
     let mut unseen = Running::start(Command::new(CASTFLOW).args(options).env_remove("DISPLAY"));
     unseen.exits(1, "cannot show a window");
+    assert!(!unseen.output("").exists());
 }

@@ -45,7 +45,7 @@ pub enum Error {
     #[error(transparent)]
     Pacer(#[from] PacerError),
     /// There is no display, or it would not show the window.
-    #[error("cannot show a window: {0}")]
+    #[error("cannot show a window, for which a display must be running ({0})")]
     Window(String),
     /// A socket or a timer could not be had.
     #[error(transparent)]

@@ -29,6 +29,7 @@ mod loopback;
 mod opus;
 mod picture;
 mod play;
+mod schedule;
 mod send;
 mod source;
 mod stall;

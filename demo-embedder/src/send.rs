@@ -1,26 +1,23 @@
 //! The sending half: capture, encode, enqueue.
 
-use std::ops::RangeInclusive;
 use std::sync::mpsc::{self, TrySendError};
 use std::thread;
-use std::time::Duration;
 
 use castflow_link::Timestamp;
 use castflow_sender::{Dependency, Frame, Refusal, SendStream, Sender};
-use castflow_wire::{Negotiated, PlayoutDelay};
-use parking_lot::Mutex;
+use castflow_wire::{FrameRate, Negotiated, PlayoutDelay};
 
+use crate::schedule::Schedule;
 use crate::source::{Frames, Raw, Running};
 use crate::stall::Stalls;
 use crate::threads::{join, on_a_thread};
-use crate::{Error, Source, Stage, Stall, Stop, h264, opus};
+use crate::{Error, Source, Stage, Stall, h264, opus};
 
-/// How many pictures may wait for the encoder: the least, or as many as a fixed playout delay has
-/// time for. Any more are skipped, as a camera's would be.
-const ENCODER_QUEUE: RangeInclusive<usize> = 8..=60;
+/// How many pictures may wait for the encoder. Any more are skipped, as a camera's would be.
+const ENCODER_QUEUE: usize = 8;
 
-/// A source that falls further behind than this goes on from where it is, and does not catch up.
-const MAX_LAG: Duration = Duration::from_millis(250);
+/// More may wait if a fixed playout delay has time for them, up to this many.
+const LONGEST_ENCODER_QUEUE: usize = 60;
 
 /// Streams `source` in real time until it ends, or until `end` comes, and then flushes the sender.
 pub(crate) async fn until(
@@ -30,13 +27,12 @@ pub(crate) async fn until(
     session: &Negotiated,
     stalls: &[Stall],
 ) -> Result<(), Error> {
-    let (stop, its) = (source.stop(), (sender.clone(), session.clone(), stalls.to_vec()));
-    let work = move || send(source, &its.0, &its.1, &its.2);
-    let sent = on_a_thread(work, async {
-        end.await;
-        stop.request();
-    })
-    .await;
+    let stop = source.stop();
+    let work = {
+        let (sender, session, stalls) = (sender.clone(), session.clone(), stalls.to_vec());
+        move || send(source, &sender, &session, &stalls)
+    };
+    let sent = on_a_thread(work, end, || stop.request()).await;
     sender.flush().await;
     match sent {
         Err(Error::Refused(Refusal::Closed)) => Ok(()),
@@ -53,27 +49,28 @@ fn send(
 ) -> Result<(), Error> {
     let (length, stop) = (source.length(), source.stop());
     let Running { video, audio, frame_rate } = source.start(session)?;
-    let in_time = match session.playout_delay {
-        PlayoutDelay::Fixed(delay) => delay.div_duration_f64(frame_rate.interval()) as usize,
-        PlayoutDelay::Auto | PlayoutDelay::Lowest => 0,
-    };
-    let schedule = &Schedule::start(length, stop);
+    let schedule = &Schedule::start(length, stop.clone());
     thread::scope(|scope| {
-        let audio = sender
-            .audio()
-            .zip(audio)
-            .map(|(stream, sounds)| scope.spawn(move || send_audio(sounds, schedule, &stream)));
-        let video = sender.video().map(|stream| {
-            let (queue, waiting) =
-                mpsc::sync_channel(in_time.clamp(*ENCODER_QUEUE.start(), *ENCODER_QUEUE.end()));
-            let (encoder, for_encoder) = (h264::Encoder::new(frame_rate), stream.clone());
-            let encoding = scope.spawn(move || encode(waiting, encoder, &for_encoder, stalls));
-            let positions = (0..).map(|index| frame_rate.time_of(index));
-            capture(video, positions, schedule, queue, &stream, stalls).and(join(encoding))
-        });
-        let video = video.unwrap_or(Ok(())).inspect_err(|_| schedule.stop.request());
-        video.and(audio.map_or(Ok(()), join))
+        let mut threads = Vec::new();
+        if let Some((stream, sounds)) = sender.audio().zip(audio) {
+            threads.push(scope.spawn(move || send_audio(sounds, schedule, &stream)));
+        }
+        if let Some(stream) = sender.video() {
+            let (queue, waiting) = mpsc::sync_channel(encoder_queue(session, frame_rate));
+            let its = stream.clone();
+            threads.push(scope.spawn(move || encode(waiting, frame_rate, &its, stalls)));
+            let captured = capture(video, frame_rate, schedule, queue, &stream, stalls);
+            captured.inspect_err(|_| stop.request())?;
+        }
+        // The encoder comes first, so that its failure stops the sound.
+        threads.into_iter().rev().try_for_each(join).inspect_err(|_| stop.request())
     })
+}
+
+fn encoder_queue(session: &Negotiated, frame_rate: FrameRate) -> usize {
+    let PlayoutDelay::Fixed(delay) = session.playout_delay else { return ENCODER_QUEUE };
+    let in_time = delay.div_duration_f64(frame_rate.interval()) as usize;
+    in_time.clamp(ENCODER_QUEUE, LONGEST_ENCODER_QUEUE)
 }
 
 /// A video frame on its way to the encoder.
@@ -87,18 +84,18 @@ struct Captured {
 
 fn capture(
     mut frames: Frames<Raw>,
-    positions: impl Iterator<Item = Duration>,
+    frame_rate: FrameRate,
     schedule: &Schedule,
     encoder: mpsc::SyncSender<Captured>,
     stream: &SendStream,
     stalls: &[Stall],
 ) -> Result<(), Error> {
     let (mut stalls, mut skipped) = (Stalls::of(Stage::Capture, stalls), Vec::new());
-    for began in positions.map_while(|position| schedule.wait_for(position)) {
+    for began in (0..).map_while(|index| schedule.wait_for(frame_rate.time_of(index))) {
         let Some(raw) = frames.next().transpose()? else { break };
         stalls.suffer();
-        skipped = match encoder.try_send(Captured { raw, began, ended: Timestamp::now(), skipped })
-        {
+        let frame = Captured { raw, began, ended: Timestamp::now(), skipped };
+        skipped = match encoder.try_send(frame) {
             Ok(()) => Vec::new(),
             Err(TrySendError::Full(frame)) => [frame.skipped, vec![began]].concat(),
             Err(TrySendError::Disconnected(_)) => return Ok(()),
@@ -110,11 +107,12 @@ fn capture(
 
 fn encode(
     waiting: mpsc::Receiver<Captured>,
-    mut encoder: h264::Encoder,
+    frame_rate: FrameRate,
     stream: &SendStream,
     stalls: &[Stall],
 ) -> Result<(), Error> {
-    let mut stalls = Stalls::of(Stage::Encode, stalls);
+    let (mut encoder, mut stalls) =
+        (h264::Encoder::new(frame_rate), Stalls::of(Stage::Encode, stalls));
     for Captured { raw, began, ended, skipped } in waiting {
         skipped.into_iter().for_each(|began| stream.skip(began));
         let key = stream.needs_key_frame();
@@ -164,38 +162,5 @@ fn admitted<T>(outcome: Result<T, Refusal>) -> Result<bool, Refusal> {
         // After a lost reference, the stream asks for a key frame.
         Err(refusal) if refusal.is_temporary() || refusal == Refusal::ReferenceLost => Ok(false),
         Err(refusal) => Err(refusal),
-    }
-}
-
-/// Stands in for the clock of a camera and a microphone, and so keeps the two in step.
-struct Schedule {
-    start: Timestamp,
-    /// How far it has been put back, for a source that fell behind.
-    slip: Mutex<Duration>,
-    length: Duration,
-    stop: Stop,
-}
-
-impl Schedule {
-    fn start(length: Option<Duration>, stop: Stop) -> Self {
-        let length = length.unwrap_or(Duration::MAX);
-        Self { start: Timestamp::now(), slip: Mutex::default(), length, stop }
-    }
-
-    /// Waits until the frame at `position` is due, and returns that time, unless all is over.
-    fn wait_for(&self, position: Duration) -> Option<Timestamp> {
-        if position >= self.length || self.stop.is_requested() {
-            return None;
-        }
-        let due = {
-            let mut slip = self.slip.lock();
-            let lag = Timestamp::now() - (self.start + *slip + position);
-            if lag > MAX_LAG {
-                *slip += lag;
-            }
-            self.start + *slip + position
-        };
-        due.sleep_until();
-        Some(due)
     }
 }

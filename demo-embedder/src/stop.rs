@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use tokio::sync::watch;
 
 /// Asks for an early end, from any thread. What was captured by then is still sent and played.
@@ -5,6 +7,9 @@ use tokio::sync::watch;
 pub struct Stop(watch::Sender<bool>);
 
 impl Stop {
+    /// How often a thread that waits for something else looks whether to stop.
+    pub(crate) const POLL: Duration = Duration::from_millis(500);
+
     /// Asks.
     pub fn request(&self) {
         self.0.send_replace(true);

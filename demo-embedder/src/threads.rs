@@ -3,17 +3,30 @@
 use std::panic::resume_unwind;
 use std::thread::ScopedJoinHandle;
 
-/// Runs `work` to its end, and `meanwhile` for no longer than that.
+/// Runs `work` until it returns. If `end` comes first, or if the future is dropped, `wind_down`
+/// is called to make it return.
 pub(crate) async fn on_a_thread<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
-    meanwhile: impl Future<Output = ()>,
+    end: impl Future,
+    wind_down: impl Fn(),
 ) -> T {
-    let mut work = tokio::task::spawn_blocking(work);
+    let (mut work, wind_down) = (tokio::task::spawn_blocking(work), OnDrop(wind_down));
     let joined = tokio::select! {
         joined = &mut work => joined,
-        () = meanwhile => work.await,
+        _ = end => {
+            drop(wind_down);
+            work.await
+        }
     };
     joined.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+}
+
+struct OnDrop<F: Fn()>(F);
+
+impl<F: Fn()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
 }
 
 /// Waits for a thread, and passes on its panic.

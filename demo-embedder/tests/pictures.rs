@@ -61,6 +61,16 @@ async fn an_odd_sized_444_y4m_file_with_an_awkward_name_plays() {
 }
 
 #[test]
+fn a_run_that_is_dropped_leaves_no_thread_for_the_runtime_to_wait_for() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let source = Source::open(SourceOptions { length: Some(Duration::MAX), ..Default::default() });
+    let run = Loopback::default().run(source.unwrap(), Player::default());
+    let briefly = async { tokio::time::timeout(Duration::from_millis(200), run).await };
+    assert!(runtime.block_on(briefly).is_err());
+    drop(runtime);
+}
+
+#[test]
 fn input_that_is_of_no_use_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("clip.y4m");

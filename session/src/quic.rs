@@ -10,7 +10,10 @@ use std::time::Duration;
 use castflow_link::{Authenticated, Datagrams, Endpoint, Peer, Side, UdpLink};
 use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};
-use quinn::{AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, TransportConfig, UdpPoller};
+use quinn::{
+    AckFrequencyConfig, AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, TransportConfig,
+    UdpPoller,
+};
 use quinn_proto::HashedConnectionIdGenerator;
 use tokio::sync::mpsc;
 
@@ -76,6 +79,10 @@ fn is_for_us(datagram: &[u8], ids: &impl ConnectionIdGenerator) -> bool {
 
 /// Allows the one stream that a sender opens, and nothing else that could hold memory.
 pub(crate) fn transport(side: Side) -> Arc<TransportConfig> {
+    // Every timer that is spared keeps an idle session asleep: none for a delayed
+    // acknowledgement, and pings from one end only, which both ends hear of.
+    let mut at_once = AckFrequencyConfig::default();
+    at_once.ack_eliciting_threshold(0u8.into());
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(u8::from(side == Side::Receiver).into())
@@ -87,7 +94,8 @@ pub(crate) fn transport(side: Side) -> Arc<TransportConfig> {
         // The default of 333 ms would leave time for only two tries at a handshake.
         .initial_rtt(Duration::from_millis(100))
         .max_idle_timeout(SILENCE.try_into().ok())
-        .keep_alive_interval(Some(KEEP_ALIVE));
+        .ack_frequency_config(Some(at_once))
+        .keep_alive_interval((side == Side::Sender).then_some(KEEP_ALIVE));
     Arc::new(config)
 }
 

@@ -27,6 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.display.check()?;
     let source = args.source.open()?;
     let runtime = super::runtime(source.stop())?;
     let run = args.output.begin(source.length())?;

@@ -78,6 +78,14 @@ pub(super) struct DisplayArgs {
 }
 
 impl DisplayArgs {
+    /// Fails now, and not in mid-session, if a window is wanted and there is no display.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        if self.window {
+            Player::try_window()?;
+        }
+        Ok(())
+    }
+
     pub(super) fn player(&self, run: &Run) -> Player {
         let window = self.window.then(|| run.title());
         Player { refresh_rate: self.refresh_hz, window, ..Player::default() }

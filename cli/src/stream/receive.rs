@@ -17,7 +17,7 @@ use super::output::{OutputArgs, Run};
 /// Print an invite, and play what `castflow send` streams with it
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// Where to listen. Other hosts need such as 0.0.0.0:7400, with that UDP port open
+    /// Where to listen. For other hosts to reach it, use 0.0.0.0:7400 and open that UDP port
     #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
     /// Put this address in the invite in place of the host's own, as behind NAT. May be repeated
@@ -50,6 +50,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.display.check()?;
     let stop = Stop::default();
     let runtime = super::runtime(stop.clone())?;
     // First, so that a port in use leaves the output folder as it was.

@@ -46,6 +46,11 @@ impl Default for Player {
 }
 
 impl Player {
+    /// Opens a window for a moment, to learn before any session begins whether that can be done.
+    pub fn try_window() -> Result<(), Error> {
+        window::Window::open(Arc::new(String::new), None).map(drop)
+    }
+
     /// Whether an ANSWER should accept `stream`.
     pub fn can_play(&self, stream: &StreamOffer) -> bool {
         !self.decode || self.decodes(stream) || stream.codec == OPAQUE_CODEC
@@ -61,12 +66,11 @@ impl Player {
         receiver: &Receiver,
         session: &Negotiated,
     ) -> Result<(), Error> {
-        let its = (receiver.clone(), session.clone());
-        let played = on_a_thread(move || self.play(&its.0, &its.1), async {
-            end.await;
-            receiver.finish();
-        })
-        .await;
+        let work = {
+            let (receiver, session) = (receiver.clone(), session.clone());
+            move || self.play(&receiver, &session)
+        };
+        let played = on_a_thread(work, end, || receiver.finish()).await;
         receiver.close();
         played
     }

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
 
 use castflow_wire::Resolution;
 
@@ -14,9 +13,6 @@ use crate::{Error, Stop};
 
 /// Enough to ride out a slow disk, or a decoder's work on a key frame.
 const READ_AHEAD: usize = 16;
-
-/// How soon a stop is noticed while a pipe is silent.
-const STOP_POLL: Duration = Duration::from_millis(100);
 
 /// The pictures of `path`, and its sound if it has any. `-` is standard input.
 pub(super) fn open(
@@ -57,7 +53,7 @@ pub(super) fn read_ahead<T: Send + 'static>(
     let (path, stop) = (path.to_owned(), stop.clone());
     Box::new(std::iter::from_fn(move || {
         loop {
-            match ready.recv_timeout(STOP_POLL) {
+            match ready.recv_timeout(Stop::POLL) {
                 Ok(frame) => return Some(frame.map_err(|error| unreadable(&path, &error))),
                 Err(RecvTimeoutError::Timeout) if !stop.is_requested() => {}
                 Err(_) => return None,
