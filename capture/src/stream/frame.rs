@@ -1,0 +1,133 @@
+use std::time::Duration;
+
+use castflow_receiver::{Assembly, Header};
+use castflow_wire::rtcp::Account;
+use castflow_wire::{FrameId, RtpPacket, RtpTime};
+use tracing_flow::{Repair, Timestamp};
+
+/// Past this many, a frame's repairs still count but lose their own times.
+const MAX_REPAIRS: usize = 16;
+
+/// Packets this close together are one burst.
+const BURST: Duration = Duration::from_millis(1);
+
+/// What passed the point of capture of one frame.
+#[derive(Debug)]
+pub(crate) struct Frame {
+    pub(crate) id: FrameId,
+    pub(super) time: RtpTime,
+    /// Let go once it is whole, unless its bytes are wanted.
+    pub(crate) assembly: Option<Assembly>,
+    pub(crate) header: Option<Header>,
+    pub(crate) packets: usize,
+    pub(crate) parity: u32,
+    pub(crate) bytes: usize,
+    /// Whether the snap length took any of those.
+    pub(crate) truncated: bool,
+    pub(crate) first_seen: Timestamp,
+    /// Whether a later frame was seen first, so that this one's first sending was not.
+    pub(super) overtaken: bool,
+    /// When every packet had passed once.
+    pub(crate) whole: Option<Timestamp>,
+    /// When the last packet passed that the receiver is known to have needed.
+    pub(crate) needed: Timestamp,
+    /// Whether the receiver still lacked something once that packet should have reached it.
+    pub(super) lacking: bool,
+    /// When the receiver first asked for a repair that has not yet been seen.
+    pub(super) asked: Option<Timestamp>,
+    pub(crate) repairs: Vec<(Repair, Timestamp, u32)>,
+    pub(crate) acked: Option<Timestamp>,
+    pub(crate) playout_delay: Option<Duration>,
+    pub(super) account: Option<Account>,
+}
+
+impl Frame {
+    pub(super) fn new(
+        id: FrameId,
+        time: RtpTime,
+        packet: &RtpPacket<'_>,
+        now: Timestamp,
+        overtaken: bool,
+    ) -> Self {
+        let assembly = Assembly::new(&RtpPacket { payload: &[], ..*packet });
+        Self {
+            id,
+            time,
+            packets: assembly.packets(),
+            assembly: Some(assembly),
+            header: None,
+            parity: 0,
+            bytes: 0,
+            truncated: false,
+            first_seen: now,
+            overtaken,
+            whole: None,
+            needed: now,
+            lacking: false,
+            asked: None,
+            repairs: Vec::new(),
+            acked: None,
+            playout_delay: None,
+            account: None,
+        }
+    }
+
+    pub(super) fn add(&mut self, now: Timestamp, packet: &RtpPacket<'_>, cut: usize, keep: bool) {
+        self.parity += u32::from(packet.parity.is_some());
+        let payload = if keep { packet.payload } else { &[] };
+        let assembly = self.assembly.as_mut().filter(|_| keep || packet.parity.is_none());
+        let is_new = assembly.is_some_and(|it| it.add(&RtpPacket { payload, ..*packet }));
+        if packet.parity.is_none() {
+            // One that the receiver asked for, or that comes after later frames, was sent before.
+            if !is_new || self.overtaken || !self.repairs.is_empty() {
+                self.count(Repair::Retransmit, now);
+            }
+            if is_new {
+                self.bytes += packet.payload.len() + cut;
+                self.truncated |= cut > 0;
+            }
+        }
+        if self.acked.is_none() && (is_new || self.lacking) {
+            (self.needed, self.lacking) = (now, false);
+        }
+        if let Some(assembly) = self.assembly.as_ref().filter(|_| is_new) {
+            self.header = assembly.header();
+            self.whole = assembly.is_complete().then_some(now);
+        }
+        self.assembly.take_if(|assembly| !keep && assembly.is_complete());
+    }
+
+    /// Takes the request for one packet. `round_trip` is that from here to the receiver.
+    pub(super) fn on_nack(&mut self, now: Timestamp, round_trip: Duration) {
+        // A request may have crossed the packet on its way.
+        self.lacking |= self.acked.is_none() && now - self.needed > round_trip;
+        if self.repairs.is_empty() && self.whole.is_none() {
+            self.asked = Some(now);
+        }
+        self.count(Repair::Nack, now);
+    }
+
+    pub(super) fn acknowledge(&mut self, now: Timestamp, playout_delay: Option<Duration>) {
+        if self.acked.is_none() {
+            (self.acked, self.playout_delay) = (Some(now), playout_delay);
+        }
+    }
+
+    pub(crate) fn repaired(&self, repair: Repair) -> u64 {
+        self.repairs.iter().filter(|it| it.0 == repair).map(|it| u64::from(it.2)).sum()
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        size_of::<Self>() + self.assembly.as_ref().map_or(0, Assembly::footprint)
+    }
+
+    fn count(&mut self, repair: Repair, now: Timestamp) {
+        let full = self.repairs.len() >= MAX_REPAIRS;
+        match self.repairs.iter_mut().rfind(|earlier| earlier.0 == repair) {
+            Some((_, at, packets)) if full || now - *at < BURST => {
+                *packets = packets.saturating_add(1)
+            }
+            _ => self.repairs.push((repair, now, 1)),
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! One stream, as seen from wherever the capture was made.
+
+mod clocks;
+mod finish;
+mod frame;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use castflow_wire::rtcp::{self, Feedback, LogReader, Packet};
+use castflow_wire::{FrameId, RtpPacket, RtpTime, Ssrc};
+use tracing_flow::Timestamp;
+
+use self::clocks::Clocks;
+pub(crate) use self::finish::{Fate, Finished, Nature};
+use self::frame::Frame;
+use crate::StreamSummary;
+
+/// Other protocols' RTP has payload where Cast has frame ids. A stream with no feedback to vouch
+/// for it is Cast once its ids have counted up with its timestamps this many times in a row, and
+/// is not once they have failed to so many times more often than not.
+const CONVINCING: (i32, i32) = (4, -16);
+
+/// A capture of several interfaces shows a packet once on each, well within this many packets.
+const RECENT_PACKETS: usize = 64;
+
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub(crate) summary: StreamSummary,
+    /// When it was first seen, and last.
+    pub(crate) began: Timestamp,
+    pub(crate) heard: Timestamp,
+    /// Settled when the first frame is finished.
+    pub(crate) nature: Option<Nature>,
+    keeps_payload: bool,
+    evidence: i32,
+    /// By id, with gaps where nothing of a frame was seen. Ids count from the first low byte.
+    frames: VecDeque<Frame>,
+    /// The memory that those hold.
+    footprint: usize,
+    newest: Option<(FrameId, RtpTime)>,
+    finished: Option<FrameId>,
+    checkpoint: Option<FrameId>,
+    sequences: [Option<u16>; RECENT_PACKETS],
+    clocks: Clocks,
+    log: LogReader,
+    playout_delay: Option<Duration>,
+    picture_lost: bool,
+    /// By low byte, the frames that the receiver is taken to have gone without.
+    lost: [bool; 256],
+    estimated_playout: Timestamp,
+}
+
+impl Stream {
+    pub(crate) fn new(
+        ssrc: Ssrc,
+        (from, to): (SocketAddr, SocketAddr),
+        now: Timestamp,
+        keeps_payload: bool,
+    ) -> Self {
+        Self {
+            summary: StreamSummary::new(ssrc, from, to),
+            began: now,
+            heard: now,
+            nature: None,
+            keeps_payload,
+            evidence: 0,
+            frames: VecDeque::new(),
+            footprint: 0,
+            newest: None,
+            finished: None,
+            checkpoint: None,
+            sequences: [None; RECENT_PACKETS],
+            clocks: Clocks::default(),
+            log: LogReader::default(),
+            playout_delay: None,
+            picture_lost: false,
+            lost: [false; 256],
+            estimated_playout: Timestamp::MIN,
+        }
+    }
+
+    pub(crate) fn is_cast(&self) -> bool {
+        self.evidence >= CONVINCING.0
+    }
+
+    pub(crate) fn is_foreign(&self) -> bool {
+        self.evidence <= CONVINCING.1
+    }
+
+    /// Takes a packet, of whose payload the snap length took `cut` bytes.
+    pub(crate) fn on_packet(&mut self, now: Timestamp, packet: &RtpPacket<'_>, cut: usize) {
+        let recent = &mut self.sequences[usize::from(packet.sequence) % RECENT_PACKETS];
+        if recent.replace(packet.sequence) == Some(packet.sequence) {
+            return;
+        }
+        self.heard = now;
+        self.summary.packets += 1;
+        self.summary.truncated |= cut > 0;
+        let first = (FrameId::new(packet.frame.into()), RtpTime::new(packet.timestamp.into()));
+        let (newest, newest_time) = *self.newest.get_or_insert(first);
+        let (id, time) = (newest.nearest(packet.frame), newest_time.nearest(packet.timestamp));
+        if !self.is_cast() && (id, time) != (newest, newest_time) {
+            self.evidence += if id == newest + 1 && time > newest_time { 1 } else { -1 };
+        }
+        self.newest = self.newest.max(Some((id, time)));
+        if Some(id) <= self.finished {
+            return;
+        }
+        let place = self.place(id).unwrap_or_else(|place| {
+            let frame = Frame::new(id, time, packet, now, id < newest);
+            self.footprint += frame.footprint();
+            self.log.expect(id, packet.timestamp, frame.packets);
+            self.frames.insert(place, frame);
+            place
+        });
+        let frame = &mut self.frames[place];
+        if let Some(asked) = frame.asked.take() {
+            self.clocks.on_repair(now - asked);
+        }
+        self.footprint -= frame.footprint();
+        frame.add(now, packet, cut, self.keeps_payload);
+        self.footprint += frame.footprint();
+        self.picture_lost &= !(packet.key && id > newest);
+    }
+
+    pub(crate) fn on_sender_rtcp(&mut self, now: Timestamp, datagram: &[u8]) {
+        self.heard = now;
+        for packet in rtcp::parse(datagram).map_while(Result::ok) {
+            match packet {
+                Packet::SenderReport(report) => self.clocks.on_sender_report(now, &report),
+                Packet::ExtendedReport(report) => {
+                    report.echo.inspect(|(_, echo)| self.clocks.on_sender_echo(now, *echo));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub(crate) fn on_receiver_rtcp(&mut self, now: Timestamp, datagram: &[u8], truncated: bool) {
+        self.heard = now;
+        self.summary.truncated |= truncated;
+        let mut echo = None;
+        for packet in rtcp::parse(datagram).map_while(Result::ok) {
+            match packet {
+                Packet::ReceiverReport(report) => {
+                    echo = report.block.map(|block| block.echo);
+                    report.block.inspect(|block| self.summary.count_loss(block));
+                }
+                Packet::ExtendedReport(report) => {
+                    report.time.inspect(|&time| self.clocks.on_receiver_report(now, time, echo));
+                }
+                // It is repeated until a key frame comes.
+                Packet::PictureLoss(_) if !std::mem::replace(&mut self.picture_lost, true) => {
+                    self.summary.picture_losses += 1;
+                }
+                Packet::Feedback(feedback) => self.on_feedback(now, &feedback),
+                _ => {}
+            }
+        }
+        self.log.read(datagram);
+        while let Some(account) = self.log.next_account() {
+            self.enter(account);
+        }
+    }
+
+    fn on_feedback(&mut self, now: Timestamp, feedback: &Feedback<'_>) {
+        self.evidence = CONVINCING.0;
+        let Some((newest, _)) = self.newest else { return };
+        let checkpoint = newest.nearest(feedback.checkpoint);
+        self.playout_delay = Some(feedback.playout_delay).filter(|delay| !delay.is_zero());
+        let first = self.frames.partition_point(|frame| Some(frame.id) <= self.checkpoint);
+        for frame in self.frames.range_mut(first..).take_while(|frame| frame.id <= checkpoint) {
+            frame.acknowledge(now, self.playout_delay);
+        }
+        self.checkpoint = self.checkpoint.max(Some(checkpoint));
+        for id in feedback.acks(checkpoint) {
+            if let Ok(place) = self.place(id) {
+                self.frames[place].acknowledge(now, self.playout_delay);
+            }
+        }
+        let round_trip = self.clocks.to_receiver.unwrap_or_default();
+        for nack in feedback.nacks(checkpoint) {
+            if let Ok(place) = self.place(nack.frame) {
+                self.frames[place].on_nack(now, round_trip);
+            }
+        }
+    }
+
+    fn enter(&mut self, account: rtcp::Account) {
+        if let Ok(place) = self.place(account.frame) {
+            self.frames[place].account = Some(account);
+        }
+    }
+
+    /// Where a frame is, or would be. With no frame missing that needs no search.
+    fn place(&self, id: FrameId) -> Result<usize, usize> {
+        let guess = self.frames.front().map_or(0, |first| id - first.id) as usize;
+        match self.frames.get(guess) {
+            Some(frame) if frame.id == id => Ok(guess),
+            _ => self.frames.binary_search_by_key(&id, |frame| frame.id),
+        }
+    }
+}

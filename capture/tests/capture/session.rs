@@ -1,0 +1,104 @@
+//! A plain Cast session on the simulated network, as seen beside the receiver.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use castflow_link::sim::{Conditions, Simulation};
+use castflow_link::{Batch, Machine, SAFE_DATAGRAM, Timestamp};
+use castflow_receiver::{ReceiverConfig, ReceiverMachine};
+use castflow_sender::{Frame, SenderConfig, SenderMachine};
+use castflow_wire::{Answer, FrameKeys, Negotiated, Offer, Ssrc, StreamOffer};
+
+pub(crate) const MS: Duration = Duration::from_millis(1);
+pub(crate) const SSRC: Ssrc = Ssrc(5000);
+pub(crate) const FRAMES: u64 = 600;
+const DELAY: Duration = Duration::from_millis(10);
+
+/// Twelve seconds at 50 fps, with an event log and nothing amiss.
+pub(crate) static SMOOTH: LazyLock<Session> = LazyLock::new(|| Session::play(|_, _| {}));
+
+#[derive(Clone)]
+pub(crate) struct Datagram {
+    pub(crate) at: Timestamp,
+    pub(crate) from_sender: bool,
+    pub(crate) bytes: Vec<u8>,
+}
+
+pub(crate) struct Session {
+    pub(crate) offer: Offer,
+    pub(crate) datagrams: Vec<Datagram>,
+}
+
+/// Each begins as H.264 does.
+pub(crate) fn payload(frame: u64) -> Vec<u8> {
+    let body = (0..3000 + frame).map(|index| (index * 7 + frame) as u8);
+    [0, 0, 0, 1].into_iter().chain(body).collect()
+}
+
+/// Notes what a machine receives.
+struct Tap<M>(M, Vec<(Timestamp, Vec<u8>)>);
+
+impl<M: Machine> Machine for Tap<M> {
+    fn receive(&mut self, now: Timestamp, datagram: &[u8]) -> bool {
+        self.1.push((now, datagram.into()));
+        self.0.receive(now, datagram)
+    }
+
+    fn transmit(&mut self, now: Timestamp, batch: &mut Batch) {
+        self.0.transmit(now, batch);
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        self.0.deadline()
+    }
+
+    fn take_news(&mut self) -> bool {
+        self.0.take_news()
+    }
+
+    fn close(&mut self, now: Timestamp) {
+        self.0.close(now);
+    }
+}
+
+impl Session {
+    /// `change` may alter the stream on offer, and the path towards the receiver.
+    pub(crate) fn play(change: impl FnOnce(&mut StreamOffer, &mut Conditions)) -> Self {
+        let mut video = StreamOffer::video("h264", "50".parse().unwrap(), "2M".parse().unwrap());
+        (video.ssrc, video.keys) = (SSRC, FrameKeys { aes_key: [1; 16], aes_iv_mask: [2; 16] });
+        let back = Conditions { delay: DELAY, ..Conditions::default() };
+        let mut out = back.clone();
+        change(&mut video, &mut out);
+        let (offer, zero) = (Offer::new([video]).plain(), Timestamp::default());
+        let session = Negotiated::new(&offer, &Answer::accept(&offer, 2344)).unwrap();
+        let sender =
+            SenderMachine::new(&session, &SenderConfig::default(), SAFE_DATAGRAM..=1472, zero);
+        let receiver = ReceiverMachine::new(&session, &ReceiverConfig::default(), zero);
+        let mut net = Simulation::new(Tap(sender, Vec::new()), Tap(receiver, Vec::new()), back, 1);
+        net.sender.path.conditions = out;
+        for tick in 0..FRAMES * 20 + 1000 {
+            let (now, index) = (net.now(), tick / 20);
+            if tick % 20 == 0 && index < FRAMES {
+                net.sender.machine.0.enqueue(now, 0, Frame::key(payload(index), now)).unwrap();
+            }
+            let receiver = &mut net.receiver.machine.0;
+            while let Some(frame) = receiver.poll_frame(now, 0) {
+                receiver.played_out(now, 0, frame.token, frame.playout_time.max(now)).unwrap();
+            }
+            net.run_for(MS);
+        }
+        let out = net.receiver.machine.1.into_iter().map(|(at, bytes)| (at, true, bytes));
+        let back = net.sender.machine.1.into_iter().map(|(at, bytes)| (at - DELAY, false, bytes));
+        let all =
+            out.chain(back).map(|(at, from_sender, bytes)| Datagram { at, from_sender, bytes });
+        let mut datagrams: Vec<_> = all.collect();
+        datagrams.sort_by_key(|datagram| datagram.at);
+        Self { offer, datagrams }
+    }
+
+    /// What a capture that began `elapsed` into the session would have.
+    pub(crate) fn from(&self, elapsed: Duration) -> &[Datagram] {
+        &self.datagrams
+            [self.datagrams.partition_point(|it| it.at < Timestamp::default() + elapsed)..]
+    }
+}
