@@ -59,6 +59,16 @@ impl Analysis {
         self.listeners.lock().push(Box::new(listener));
     }
 
+    /// Publishes live figures through the `metrics` facade from now on, to whichever exporter
+    /// is installed.
+    #[cfg(feature = "metrics")]
+    pub fn publish_metrics(&self) {
+        let already = std::mem::replace(&mut self.streams.lock().publishes_metrics, true);
+        if !already {
+            self.on_frame(crate::metrics::publish_frame);
+        }
+    }
+
     /// Each stream's status. It is cheap enough to ask for on every frame.
     pub fn live(&self) -> Vec<Live> {
         self.streams.lock().live()

@@ -36,9 +36,12 @@
 
 mod analysis;
 mod cause;
+mod compare;
 mod csv;
 mod distribution;
 mod frame_record;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod norm;
 mod options;
 pub mod report;
@@ -50,6 +53,7 @@ mod terminal;
 mod units;
 
 pub use self::analysis::{Analysis, Live};
+pub use self::compare::{Budget, BudgetError, Change, Comparison, Verdict};
 pub use self::csv::CsvWriter;
 pub use self::distribution::{Distribution, Spread};
 pub use self::frame_record::FrameRecord;

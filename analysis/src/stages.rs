@@ -129,6 +129,10 @@ impl Stages {
         self.all.iter_mut().zip(totals).for_each(|(stage, total)| stage.norm.add(total));
     }
 
+    pub(crate) fn has_norms(&self) -> bool {
+        self.all.first().is_some_and(|stage| stage.norm.get().is_some())
+    }
+
     /// The stages with their places, in the order in which a frame passes them.
     pub(crate) fn in_order(&self) -> impl Iterator<Item = (usize, &StageStats)> {
         self.order.iter().map(|&stage| (stage, &self.all[stage]))

@@ -31,6 +31,8 @@ pub(crate) struct Streams {
     pub(crate) cut_short: bool,
     pub(crate) estimate: bool,
     pub(crate) notes: Vec<String>,
+    #[cfg(feature = "metrics")]
+    pub(crate) publishes_metrics: bool,
 }
 
 impl Streams {
@@ -45,6 +47,8 @@ impl Streams {
             cut_short: false,
             estimate: false,
             notes: Vec::new(),
+            #[cfg(feature = "metrics")]
+            publishes_metrics: false,
         }
     }
 
@@ -55,6 +59,10 @@ impl Streams {
         overlays: &mut Vec<Overlay>,
         wanted: bool,
     ) -> Option<FrameRecord> {
+        #[cfg(feature = "metrics")]
+        if self.publishes_metrics {
+            crate::metrics::publish_other(record, |key| self.streams.get(key).map(Stream::name));
+        }
         match record {
             Record::Origin { at, trace_ns } => self.scope.begin(*at, *trace_ns),
             Record::Lost { events, during } => {

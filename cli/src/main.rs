@@ -1,7 +1,9 @@
 //! The `castflow` command: arguments and printing. The crates that it calls do the work.
 
+mod compare;
 mod completions;
 mod devices;
+mod report;
 #[cfg(feature = "demo")]
 mod stream;
 
@@ -23,6 +25,8 @@ enum Command {
     #[cfg(feature = "demo")]
     Send(stream::send::Args),
     Devices(devices::Args),
+    Report(report::Args),
+    Compare(compare::Args),
     Completions(completions::Args),
 }
 
@@ -35,6 +39,8 @@ fn main() -> ExitCode {
         #[cfg(feature = "demo")]
         Command::Send(args) => stream::send::run(args),
         Command::Devices(args) => devices::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Compare(args) => compare::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {

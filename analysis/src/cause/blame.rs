@@ -84,12 +84,16 @@ impl Blamer {
         schedule: &Schedule,
     ) -> Option<Blame> {
         let planned = frame.facts.time(Fact::Due).map(|due| millis_between(frame.begin(), due));
-        let blame = schedule.rates(frame.begin()).and_then(|rates| {
-            self.run_up_debts(frame, spent, stages, planned, rates);
-            self.add_slip(frame, planned, schedule, rates);
-            self.settle(frame, stages, rates)
-        });
-        self.previous = Some((frame.begin(), frame.outcome == Outcome::Played));
+        // Until a frame has played, nothing is usual and nothing is awaited.
+        let blame =
+            schedule.rates(frame.begin()).filter(|_| stages.has_norms()).and_then(|rates| {
+                self.run_up_debts(frame, spent, stages, planned, rates);
+                self.add_slip(frame, planned, schedule, rates);
+                self.settle(frame, stages, rates)
+            });
+        // A frame that is stuck in the encoder is heard of after those that were skipped for it.
+        let latest = self.previous.map_or(frame.begin(), |(began, _)| began.max(frame.begin()));
+        self.previous = Some((latest, frame.outcome == Outcome::Played));
         self.planned = planned.or(self.planned);
         planned.into_iter().for_each(|planned| self.usually_planned.add(planned));
         blame
@@ -114,11 +118,7 @@ impl Blamer {
         {
             at_source &= spent.step < Step::Enqueued || spent.step.rank().is_none();
             let stage = &stages[spent.stage];
-            let usual = stage.norm.get().unwrap_or(if spent.role == Role::Wait {
-                spent.millis
-            } else {
-                0.0
-            });
+            let usual = stage.norm.get().unwrap_or(0.0);
             let mut excess = spent.millis - usual;
             match spent.step {
                 Step::Ready => excess -= moved,
@@ -200,7 +200,10 @@ impl Blamer {
         // Where frames cross no network, one thread may do everything.
         let one_host = !stages.has(Step::Complete);
         let holds = |holder: &Holder| {
-            let in_reach = holder.holds_source || one_host || !debt.at_source;
+            // An encoder skips frames when it is busy, and when the sender has no room for more.
+            let fills_sender = frame.drop_reason == Some(DropReason::Encoder)
+                && (holder.blame.debt >= tick || holder.blame.culprit.outcome != Outcome::Played);
+            let in_reach = holder.holds_source || one_host || !debt.at_source || fills_sender;
             let near = follows_loss || began <= holder.until + rates.interval;
             let explains = match debt.role {
                 Role::Wait => !shown || 2.0 * holder.blame.debt + tick >= debt.millis,
@@ -234,6 +237,10 @@ impl Blamer {
 /// The stage that an unshown frame was in when it was given up, and for how long it had been.
 fn stuck(frame: &Timeline, stages: &Stages) -> Option<Spent> {
     let (last, given_up) = match (frame.outcome, frame.marks.as_slice()) {
+        // The sender hears of such a frame's capture alone, and not of what it went through.
+        _ if matches!(frame.drop_reason, Some(DropReason::Encoder | DropReason::Refused)) => {
+            return None;
+        }
         (Outcome::Dropped, [.., last, dropped]) => (last, dropped.at),
         (Outcome::Cancelled, [.., last]) => (last, frame.fate?.at),
         _ => return None,
@@ -252,11 +259,8 @@ fn why_unshown(frame: &Timeline, largest: Option<Debt>, stages: &Stages) -> Opti
         Some(Debt { stage, role, at_source, loss: Loss::Unshown, millis: 0.0 })
     };
     let own_work = largest.filter(|debt| debt.role != Role::Wait);
-    let captured_late = largest.filter(|debt| matches!(debt.loss, Loss::CapturedLate { .. }));
     match frame.drop_reason {
-        Some(DropReason::Encoder) => {
-            own_work.or(captured_late).or(by_reason("encode", Role::Wait, true))
-        }
+        Some(DropReason::Encoder) => own_work.or(by_reason("encode", Role::Wait, true)),
         Some(DropReason::Refused) => by_reason("sender_blocking", Role::Wait, false),
         Some(DropReason::ReferenceLost) => by_reason("network", Role::Wait, false),
         Some(DropReason::Skipped) => own_work.or(by_reason("network", Role::Transit, false)),

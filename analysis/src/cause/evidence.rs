@@ -11,7 +11,7 @@ pub(super) fn describe(blame: &Blame) -> String {
     let (stage, frame) = (&**stage, name(culprit));
     let mut parts = vec![match blame.loss {
         Loss::Slow { took, usual } => {
-            format!("{stage} of {frame} took {}, usually {}", time(took), time(usual))
+            format!("{frame} spent {} in {stage}, usually {}", time(took), time(usual))
         }
         Loss::Stuck { waited } => format!("{frame} was given up after {} in {stage}", time(waited)),
         Loss::CapturedLate { gap } => format!("{frame} came {} after the one before", time(gap)),

@@ -62,7 +62,12 @@ impl Detective {
             _ => turn,
         };
         match self.suspects.iter_mut().find(|(known, _)| known.stage == blame.stage) {
-            Some((_, total)) => *total += cost,
+            Some((known, total)) => {
+                *total += cost;
+                if blame.debt > 2.0 * known.debt {
+                    *known = blame;
+                }
+            }
             None => self.suspects.push((blame, cost)),
         }
     }
@@ -98,8 +103,10 @@ impl Detective {
                 || 4.0 * cost >= millis(delayed.delay)
         });
         let blame = suspect.map(|(blame, _)| blame);
-        let lost_work =
-            blame.filter(|it| Role::of(&it.stage) != Role::Wait && it.loss != Loss::Unshown);
+        let lost_work = blame.filter(|it| {
+            Role::of(&it.stage) != Role::Wait
+                && matches!(it.loss, Loss::Slow { .. } | Loss::Stuck { .. })
+        });
         let blamed =
             |blame: &Blame| (blame.stage, evidence::describe(blame), Some(blame.culprit.clone()));
         let general = |(cause, evidence): (&str, String)| {
@@ -112,8 +119,10 @@ impl Detective {
         let (cause, evidence, culprit) = (self.cadence(shown, delayed, blame).map(general))
             .or_else(|| lost_work.map(blamed))
             .or_else(|| overload.map(general))
+            .or_else(|| serialised(delayed, stages).map(general))
             .or_else(|| blame.map(blamed))
-            .or_else(|| buffering(delayed, next, stages).map(general))
+            .or_else(|| on_the_edge(delayed, next?).map(general))
+            .or_else(|| no_slack(delayed, next?).map(general))
             .unwrap_or_else(|| general(("unknown", "no stage took longer than usual".into())));
         Verdict { cause, evidence, culprit, awaited: self.awaited }
     }
@@ -163,37 +172,39 @@ fn overload<'a>(delayed: &Presentation, stages: &'a Stages) -> Option<(&'a str, 
     })
 }
 
-/// No stage is too slow, but together they do not fit the time that a frame is given.
-fn buffering(
-    delayed: &Presentation,
-    next: Option<&Timeline>,
-    stages: &Stages,
-) -> Option<(&'static str, String)> {
-    let next = next?;
-    if let Some(due) = next.facts.time(Fact::Due) {
-        let ready = next.marks.iter().rfind(|mark| mark.step != Step::PlayedOut)?;
-        let spare = millis_between(ready.at, due);
-        return (spare < delayed.rates.tick_ms() / 4.0).then(|| {
-            let when = if spare < 0.0 { "after" } else { "before" };
-            (
-                "buffering",
-                format!(
-                    "no stage was slow, yet the frame was ready {} {when} it was due",
-                    time(spare.abs())
-                ),
-            )
-        });
-    }
+/// No stage is too slow, but frames come only as fast as if the stages took turns.
+fn serialised(delayed: &Presentation, stages: &Stages) -> Option<(&'static str, String)> {
     let working = stages.in_order().filter(|(_, stage)| stage.role == Role::Work);
-    let periods = working.filter_map(|(_, stage)| stage.norm.get()).sum::<f64>()
-        / millis(delayed.rates.interval);
-    (periods > 1.0).then(|| {
+    let work: f64 = working.filter_map(|(_, stage)| stage.norm.get()).sum();
+    let periods = work / millis(delayed.rates.interval);
+    let explains = periods > 1.0 && millis(delayed.length()) <= work + delayed.rates.tick_ms();
+    // A network lets the stages at its two ends overlap.
+    (explains && !stages.has(Step::Complete)).then(|| {
+        let periods = figure(periods);
+        ("buffering", format!("no stage exceeds the period, but they add up to {periods} periods"))
+    })
+}
+
+/// A frame that is due just as a refresh passes may go either way, however early it is ready.
+fn on_the_edge(delayed: &Presentation, next: &Timeline) -> Option<(&'static str, String)> {
+    let (missed, period) = (delayed.late_from(), millis(delayed.rates.refresh?));
+    let ready = next.marks.iter().rfind(|mark| mark.step != Step::PlayedOut)?;
+    let aimed_later = millis_between(missed, next.facts.time(Fact::Requested)?) > period / 2.0;
+    let apart = millis_between(missed, next.facts.time(Fact::Due)?).abs();
+    (aimed_later && ready.at < missed && apart < period / 4.0).then(|| {
         (
-            "buffering",
-            format!(
-                "no stage exceeds the period, but together they take {} periods",
-                figure(periods)
-            ),
+            "cadence",
+            format!("the frame was due {} from a refresh, and was aimed at the next", time(apart)),
         )
+    })
+}
+
+/// No stage was slow, but the playout delay leaves a frame no time to spare.
+fn no_slack(delayed: &Presentation, next: &Timeline) -> Option<(&'static str, String)> {
+    let ready = next.marks.iter().rfind(|mark| mark.step != Step::PlayedOut)?;
+    let spare = millis_between(ready.at, next.facts.time(Fact::Due)?);
+    (spare < delayed.rates.tick_ms() / 4.0).then(|| {
+        let (by, when) = (time(spare.abs()), if spare < 0.0 { "after" } else { "before" });
+        ("buffering", format!("no stage was slow, yet the frame was ready {by} {when} it was due"))
     })
 }

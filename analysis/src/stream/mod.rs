@@ -13,7 +13,7 @@ mod summary;
 use std::ops::Range;
 use std::time::Duration;
 
-use tracing_flow::{Kind, Label, Outcome, Playback, StreamInfo, Timeline, Timestamp};
+use tracing_flow::{Kind, Label, Outcome, Playback, Step, StreamInfo, Timeline, Timestamp};
 
 use self::audio::AudioMeter;
 use self::breakdown::Breakdown;
@@ -82,7 +82,7 @@ impl Meters {
         if let Some(verdict) = verdict.as_ref().filter(|_| !late.is_zero()) {
             self.causes.add(shown, presentation, late, verdict, scope);
             let series = self.series.get_or_insert_with(|| Series::new(reach.start));
-            series.add_delay(reach, |bin| presentation.within(&scope.clip(&bin), schedule)[2]);
+            series.add_delay(presentation.late_from().max(reach.start), late);
         }
     }
 }
@@ -174,18 +174,21 @@ impl Stream {
         self.breakdown.add(frame);
         self.stages.count(&self.spent, rates.map(|rates| millis(rates.interval)));
         budget::slack(frame, &self.spent).into_iter().for_each(|it| self.breakdown.slack.add(it));
+        // A frame that was dropped for being late shows best where the time went.
+        if matches!(frame.outcome, Outcome::Played | Outcome::Dropped) && !self.spent.is_empty() {
+            let series = self.meters.series.get_or_insert_with(|| Series::new(frame.begin()));
+            series.add_frame(frame.begin(), &self.spent);
+        }
         if frame.outcome != Outcome::Played {
             return;
         }
-        let series = self.meters.series.get_or_insert_with(|| Series::new(frame.begin()));
-        series.add_frame(frame.begin(), &self.spent);
         match (self.kind(), rates) {
             (Kind::Audio, _) => self.meters.audio.pair(frame, false),
             (_, Some(rates)) => self.meters.budget.add_frame(frame, &self.spent, rates, on_cadence),
             (_, None) => {}
         }
         let latency = frame.end() - frame.begin();
-        if frame.marks[0].step == tracing_flow::Step::Capture {
+        if frame.marks[0].step == Step::Capture {
             self.recent_latency.add(millis(latency));
         }
         let place = self.slowest.partition_point(|(slower, _)| *slower >= latency);

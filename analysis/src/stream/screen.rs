@@ -67,7 +67,8 @@ impl Screen {
             // Frames that were under way when the stream closed had no turn to miss.
             if frame.drop_reason != Some(DropReason::Closed) {
                 let unshown = &mut self.shown.as_mut()?.unshown;
-                *unshown = Some((unshown.map_or(captured, |(first, _)| first), captured));
+                let (first, last) = unshown.unwrap_or((captured, captured));
+                *unshown = Some((first.min(captured), last.max(captured)));
             }
             return None;
         }

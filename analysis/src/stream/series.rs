@@ -1,6 +1,5 @@
 //! Latency and frames delay over time, in a fixed number of bins however long the stream runs.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use tracing_flow::Timestamp;
@@ -20,6 +19,7 @@ pub(crate) struct Bin {
     pub(crate) stages: Vec<f64>,
     /// The latency of the slowest, in milliseconds.
     pub(crate) slowest: f64,
+    /// The frames delay of the waits that began in it.
     pub(crate) delay: Duration,
 }
 
@@ -71,16 +71,8 @@ impl Series {
         bin.slowest = bin.slowest.max(spent.iter().map(|spent| spent.millis).sum());
     }
 
-    /// Gives each bin in `reach` the frames delay that `within` finds in it.
-    pub(crate) fn add_delay(
-        &mut self,
-        reach: Range<Timestamp>,
-        within: impl Fn(Range<Timestamp>) -> Duration,
-    ) {
-        let last = self.reach(reach.end);
-        for place in self.reach(reach.start.min(reach.end))..=last {
-            let start = self.start + self.width * place as u32;
-            self.bins[place].delay += within(start..start + self.width);
-        }
+    pub(crate) fn add_delay(&mut self, began: Timestamp, delay: Duration) {
+        let place = self.reach(began);
+        self.bins[place].delay += delay;
     }
 }

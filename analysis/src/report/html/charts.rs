@@ -84,7 +84,7 @@ impl Chart {
         shapes.retain(|shape| !shape.path.is_empty());
         let width = time(millis(charts.series.width));
         let caption = format!(
-            "The mean of played frames in each {width}, by when they began. Pale stages wait."
+            "The mean of the frames in each {width}, by when they began. Pale stages wait."
         );
         Some(Self {
             title: "Latency by stage",
@@ -106,7 +106,7 @@ impl Chart {
         let caption = match shape.path.is_empty() {
             true => "None: every frame left the screen on time.".into(),
             false => format!(
-                "How long viewers waited for a frame in each {}.",
+                "How long viewers waited for a frame, by when the wait began, in steps of {}.",
                 time(millis(charts.series.width))
             ),
         };

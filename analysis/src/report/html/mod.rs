@@ -119,7 +119,7 @@ fn headlines(stream: &StreamReport) -> Vec<Headline> {
         }
     }
     if let Some(it) = stream.slack_ms {
-        add("Slack", time(it.p50), format!("median; least {}", time(it.min)), it.min < 0.0);
+        add("Slack", time(it.p50), format!("median; least {}", time(it.min)), it.p50 < 0.0);
     }
     all
 }
