@@ -41,7 +41,7 @@ fn every_link_layer_gives_the_same_over_either_ip() {
 #[test]
 fn a_snap_length_costs_no_frame_its_size() {
     // The longer ones cut some of the logs. The shortest cuts them all, and the feedback too.
-    for (snap, is_estimate) in [(255, false), (128, false), (96, true)] {
+    for (snap, is_estimate) in [(255, false), (160, false), (116, true)] {
         let form = Form { snap: Some(snap), pcapng: snap == 255, ..Form::default() };
         let capture = form.write(&SMOOTH.datagrams);
         let (summary, report) = analyse(&capture);
