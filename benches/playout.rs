@@ -31,8 +31,8 @@ fn path(jitter: Duration, stalls_in: fn(&u32) -> bool) -> Conditions {
 fn play(network: &Conditions, delay: PlayoutDelay) -> Outcome {
     let mut scenario = Scenario { network: network.clone(), delay, ..Scenario::default() };
     scenario.costs.jitter = 0.2;
-    // The clocks drift, so that frames meet every phase of the display.
-    scenario.sender_clock.drift_ppm = 100.0;
+    // The clocks drift, so that frames, stalls and refreshes meet in every phase.
+    (scenario.sender_clock.drift_ppm, scenario.receiver_clock.drift_ppm) = (100.0, -70.0);
     if delay == PlayoutDelay::Lowest {
         scenario.presenting = Presenting::OnArrival;
     }

@@ -218,6 +218,7 @@ impl Machine for ReceiverMachine {
                 return;
             }
         }
+        self.streams.iter_mut().for_each(Stream::emit_deferred);
     }
 
     fn deadline(&self) -> Option<Timestamp> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 use castflow_link::{Batch, Machine};
 use castflow_wire::rtcp::{self, Packet};
 use castflow_wire::{Bitrate, FrameId, Negotiated, NegotiationError, Parity, PlayoutDelay};
-use tracing_flow::{DropReason, Flow, Host, Step, Timestamp};
+use tracing_flow::{Flow, Host, Timestamp};
 
 use crate::path::Path;
 use crate::stream::Stream;
@@ -115,9 +115,7 @@ impl SenderMachine {
 
     /// Records a frame that was captured and never encoded.
     pub fn skip(&self, now: Timestamp, stream: usize, captured: Timestamp) {
-        let frame = self.flow(stream).unnumbered_frame();
-        frame.step(Step::Capture, captured);
-        frame.dropped(DropReason::Encoder, now);
+        self.streams[stream].skip(now, captured);
     }
 
     /// Gives up on a frame and on those that depend on it. Returns whether it was in flight.
@@ -224,6 +222,7 @@ impl Machine for SenderMachine {
                 return;
             }
         }
+        self.streams.iter_mut().for_each(Stream::trace_progress);
     }
 
     fn deadline(&self) -> Option<Timestamp> {

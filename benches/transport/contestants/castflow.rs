@@ -35,11 +35,9 @@ pub(super) fn start(course: Course<'_>) -> anyhow::Result<()> {
 
         let entered = sending.enter();
         let own = Endpoint::from_socket(trial.network.bind(Side::Sender)?)?;
-        let sender = Sender::new(
-            &session,
-            wrap(own.connect(address), Side::Sender),
-            SenderConfig::default(),
-        )?;
+        // This receiver traces itself, as a device does not.
+        let config = SenderConfig { device_log: false, ..SenderConfig::default() };
+        let sender = Sender::new(&session, wrap(own.connect(address), Side::Sender), config)?;
         let mut source = Source::new(Arc::clone(&log))?;
         drop(entered);
 

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use castflow_wire::rtcp::{Echo, Logged, SenderReport};
 use castflow_wire::{FrameId, PlayoutDelay, RtpPacket, RtpTime};
-use tracing_flow::{DropReason, Repair, Step, Timestamp};
+use tracing_flow::{DropReason, Repair, Timestamp};
 
+use super::deferred::Deferred;
 use super::jitter_buffer::needed_at;
 use super::window::{Complete, Slot};
 use super::{State, Stream};
@@ -34,7 +35,7 @@ impl Stream {
         }
         let sent = Timestamp::from_nanos(report.time.nanos());
         playout.clock.on_report(now, sent, echo);
-        self.flow.crossed(sent, now);
+        self.deferred.push(Deferred::Crossed { sent, arrived: now });
         self.reporting.on_sender_report(now, report.time);
         let time = self.expand(report.timestamp);
         self.latest_time = Some(time);
@@ -124,7 +125,7 @@ impl Stream {
             self.trace(id).repair(Repair::Recovered, recovered as u32, now);
             self.recovered += recovered as u64;
         }
-        self.trace(id).step(Step::Complete, now);
+        self.deferred.push(Deferred::Complete(id, now));
         self.trains.end();
         self.reporting.owed = true;
         self.reporting.wants_key_frame &= !header.key;

@@ -1,6 +1,7 @@
 //! One stream: handing its frames to the player here, and gathering them in the modules below.
 
 mod arrival;
+mod deferred;
 mod feedback;
 mod gaps;
 mod jitter_buffer;
@@ -18,9 +19,10 @@ use castflow_wire::{
     FrameCipher, FrameId, MediaKind, Negotiated, NegotiatedStream, PlayoutDelay, RtpTime,
 };
 use tracing_flow::{
-    DropReason, Fact, Flow, FrameFlow, Playback, Side, Step, StreamInfo, StreamKey, Timestamp,
+    DropReason, Flow, FrameFlow, Playback, Side, Step, StreamInfo, StreamKey, Timestamp,
 };
 
+use self::deferred::Deferred;
 use self::feedback::Reporting;
 use self::gaps::Gaps;
 use self::jitter_buffer::JitterBuffer;
@@ -56,6 +58,7 @@ pub(crate) struct Stream {
     gaps: Gaps,
     trains: Trains,
     reporting: Reporting,
+    deferred: Vec<Deferred>,
     /// The latest sender report: a media time, and the sender's clock at that moment.
     anchor: Option<(RtpTime, Timestamp)>,
     /// What timestamps are expanded against. Reports keep it fresh while the stream is idle.
@@ -102,6 +105,7 @@ impl Stream {
             gaps: Gaps::new(),
             trains: Trains::default(),
             reporting: Reporting::default(),
+            deferred: Vec::new(),
             anchor: None,
             latest_time: None,
             checkpoint_time: None,
@@ -123,6 +127,10 @@ impl Stream {
             State::Open => self.give_feedback(now, playout, batch),
             State::Draining | State::Ended => self.end_if_drained(now),
         }
+    }
+
+    pub(crate) fn emit_deferred(&mut self) {
+        self.deferred.drain(..).for_each(|event| event.emit(self.flow));
     }
 
     pub(crate) fn deadline(&self, playout: &Playout) -> Option<Timestamp> {
@@ -155,12 +163,8 @@ impl Stream {
         }
         let (frame, ready) = popped?;
         playout.clock.in_use = true;
-        let flow = self.trace(frame.id);
-        flow.step(Step::Ready, ready);
-        flow.step(Step::Consumed, now);
-        if let Some(deadline) = playout.deadline(frame.timing) {
-            flow.fact(Fact::Due, deadline.nanos(), now);
-        }
+        let due = playout.deadline(frame.timing);
+        self.deferred.push(Deferred::Consumed { id: frame.id, ready, at: now, due });
         let (id, rtp_time, playout_time) = (frame.id, frame.rtp_time, playout.due(frame.timing));
         let (captured, since) = (playout.captured(frame.timing), playout_time.max(now));
         let token = self.player.take(now, Held { id, rtp_time, captured, since, marks: [None; _] });
@@ -179,6 +183,7 @@ impl Stream {
         step: Step,
         at: Timestamp,
     ) -> Result<(), ReportError> {
+        self.emit_deferred();
         let frame = self.player.mark(now, token, step, at)?;
         if step == Step::DecodeEnd {
             self.log(frame.rtp_time, at, Logged::Decoded);
@@ -203,6 +208,7 @@ impl Stream {
         reason: Option<DropReason>,
         at: Timestamp,
     ) -> Result<(), ReportError> {
+        self.emit_deferred();
         let frame = self.player.end(now, token, reason, at)?;
         if reason.is_none() {
             let delay_ms = (at - frame.captured).as_millis().try_into().unwrap_or(i16::MAX);
@@ -232,6 +238,7 @@ impl Stream {
     }
 
     pub(crate) fn close(&mut self, now: Timestamp) {
+        self.emit_deferred();
         self.finish(now);
         while self.player.drop_oldest(now, DropReason::Closed) {}
         while self.buffer.drop_oldest(now, DropReason::Closed) {}

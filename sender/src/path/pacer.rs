@@ -4,6 +4,7 @@ use castflow_wire::Bitrate;
 use tracing_flow::Timestamp;
 
 const PACKET: usize = 1500;
+const BATCH: usize = 64_000;
 
 /// A token bucket that spreads packets out to what the path can take.
 #[derive(Debug)]
@@ -31,10 +32,12 @@ impl Pacer {
     }
 
     /// How far ahead of the rate sending may run. Three packets back to back are enough to
-    /// measure a slow link, and ten fit any queue, as TCP's first flight must.
+    /// measure a slow link, and ten fit any queue, as TCP's first flight must. A fast link gets a
+    /// millisecond's worth, up to one system call's, as it does from Linux's TCP.
     fn burst(&self) -> Duration {
         let (least, most) = (self.rate.time_for(2 * PACKET), self.rate.time_for(9 * PACKET));
-        Duration::from_millis(4).clamp(least, most).max(Self::QUANTUM)
+        let batch = self.rate.time_for(BATCH).min(Duration::from_millis(1));
+        Duration::from_millis(4).clamp(least, most).max(batch).max(Self::QUANTUM)
     }
 
     /// How many bytes may go at `now`. The packet that uses them up may be any size.
@@ -49,7 +52,7 @@ impl Pacer {
 
     /// When to send again, once the allowance is used up: late enough to send a few at once.
     pub(crate) fn next_turn(&self) -> Timestamp {
-        self.busy_until - self.burst() + Self::QUANTUM.min(self.burst() / 2)
+        self.busy_until - self.burst() + (2 * Self::QUANTUM).min(self.burst() / 2)
     }
 }
 
@@ -73,8 +76,8 @@ mod tests {
     #[test]
     fn a_short_burst_and_then_the_rate() {
         let times = departures("120M", 1010);
-        assert_eq!(times.iter().filter(|&&time| time == 0).count(), 10);
-        assert!((100_000..100_300).contains(&times[1009]), "{}", times[1009]);
+        assert_eq!(times.iter().filter(|&&time| time == 0).count(), 11);
+        assert!((100_000..100_600).contains(&times[1009]), "{}", times[1009]);
     }
 
     #[test]

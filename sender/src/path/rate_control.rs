@@ -25,6 +25,9 @@ const FASTEST: Bitrate = Bitrate::from_bps(100_000_000_000);
 /// A train that arrives within this came in one piece, which says nothing of the link.
 const MEASURABLE: Duration = Duration::from_micros(100);
 
+/// Within this, a train's length says as much of timers and system calls as of the pacer.
+const HOST_BOUND: Duration = Duration::from_millis(2);
+
 /// Where the path kept up with a train, the next may run this far ahead of it: little enough
 /// that finding the limit overflows no queue.
 const PROBE_BYTES: f64 = 8.0 * 1500.0;
@@ -123,13 +126,14 @@ impl RateControl {
         }
         let (bytes, over) = (train.bytes as f64, train.arrived_over);
         let rate = |bytes: f64, over: Duration| Bitrate::of(bytes as usize, over);
-        let measured = if over < MEASURABLE && self.queueing.latest() > QUEUE_NOISE {
-            // It was held up and let go in one piece, which shows only that nothing spread it.
-            self.link.scaled(1.1)
-        } else if over < MEASURABLE {
-            rate(bytes, over.max(train.sent_over) + self.queueing.latest() + MEASURABLE / 10)
+        // Where nothing spread a train, the host's own slowness must not pass for the link's.
+        let at_least = self.link.scaled(1.1);
+        let measured = if over < MEASURABLE {
+            rate(bytes, train.sent_over + self.queueing.latest() + MEASURABLE / 10).max(at_least)
         } else if over + train.behind > train.sent_over + MEASURABLE {
             rate(bytes * train.arrived, over)
+        } else if over < HOST_BOUND {
+            rate(bytes + PROBE_BYTES.min(bytes), over).max(at_least)
         } else {
             rate(bytes + PROBE_BYTES.min(bytes), over)
         };

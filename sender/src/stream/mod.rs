@@ -17,14 +17,12 @@ use castflow_wire::{
     Bitrate, FrameCipher, FrameId, MAX_FRAME_BYTES, MediaKind, Negotiated, NegotiatedStream,
     NtpTime, PlayoutDelay, ShortTime,
 };
-use tracing_flow::{
-    DropReason, Fact, Flow, Playback, Side, Step, StreamInfo, StreamKey, Timestamp,
-};
+use tracing_flow::{DropReason, Flow, Playback, Side, Step, StreamInfo, StreamKey, Timestamp};
 
 use self::counters::Counters;
 use self::device_log::DeviceLog;
 use self::media_clock::MediaClock;
-use self::outgoing::{Layout, Outgoing, Packetiser};
+use self::outgoing::{Layout, Outgoing, Packetiser, Untraced};
 use self::window::{Moment, Window};
 use crate::path::{LossCounts, Path};
 use crate::{Dependency, Event, Frame, Refusal, SenderConfig};
@@ -179,12 +177,6 @@ impl Stream {
             layout.parity = path.loss.parity_for(layout.packets);
         }
         path.rate.on_enqueued(layout.wire_bytes(layout.packets));
-        let flow = self.window.flow.frame(id.get() as u64);
-        frame.trace_past(flow);
-        flow.step(Step::Enqueued, now);
-        flow.fact(Fact::KeyFrame, key.into(), now);
-        flow.fact(Fact::Bytes, frame.payload.len() as i64, now);
-        flow.fact(Fact::Packets, layout.packets as i64, now);
         let (rtp_time, jumped) = self.clock.stamp(&frame);
         self.reports.due |= jumped;
         if key && !self.extended && self.is_video() {
@@ -201,7 +193,7 @@ impl Stream {
             playout_delay: self.new_playout_delay,
             captured: frame.captured,
             enqueued: now,
-            payload: frame.payload,
+            payload: std::mem::take(&mut frame.payload),
             layout,
             parity: Vec::new(),
             sent: Vec::with_capacity(layout.packets + layout.parity),
@@ -210,8 +202,23 @@ impl Stream {
             was_nacked: false,
             touched: now,
             fate: None,
+            untraced: Untraced::Everything(frame),
         });
         Ok(id)
+    }
+
+    /// Records a frame that was `captured` and never encoded, for want of room or of time.
+    pub(crate) fn skip(&self, now: Timestamp, captured: Timestamp) {
+        let is_blocked = self.admission(Dependency::Previous).is_err_and(Refusal::is_temporary)
+            || self.timeouts.silent_since.is_some();
+        let frame = self.flow().unnumbered_frame();
+        frame.step(Step::Capture, captured);
+        frame.dropped(if is_blocked { DropReason::Refused } else { DropReason::Encoder }, now);
+    }
+
+    /// Emits the flow events that waited so as not to hold packets up.
+    pub(crate) fn trace_progress(&mut self) {
+        self.window.trace_progress();
     }
 
     /// Records that `frame` will never be sent, and keeps what depends on it from being.

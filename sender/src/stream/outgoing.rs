@@ -4,8 +4,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use castflow_link::Batch;
 use castflow_wire::{FrameCipher, FrameId, Parity, RtpPacket, RtpTime, Ssrc};
-use tracing_flow::Timestamp;
+use tracing_flow::{Fact, Flow, Step, Timestamp};
 
+use crate::Frame;
 use crate::path::PACKET_OVERHEAD;
 
 /// What is the same in every packet of a stream, and the count that runs through them.
@@ -62,6 +63,18 @@ pub(super) struct Outgoing {
     /// When any of it was last sent or asked for.
     pub(super) touched: Timestamp,
     pub(super) fate: Option<Fate>,
+    pub(super) untraced: Untraced,
+}
+
+/// The first of a frame's steps that is not yet in the trace. Events are back-dated, so they can
+/// wait until its packets have gone.
+#[derive(Debug)]
+pub(super) enum Untraced {
+    /// It holds the steps that the frame passed before it was offered.
+    Everything(Frame),
+    Sent,
+    SentEnd,
+    Nothing,
 }
 
 /// How a frame is split. That cannot change once a packet has gone.
@@ -91,6 +104,31 @@ impl Layout {
 impl Outgoing {
     pub(super) fn is_independent(&self) -> bool {
         self.reference == self.id
+    }
+
+    /// Emits the steps that it has passed since this was last called.
+    pub(super) fn trace_progress(&mut self, flow: Flow) {
+        let flow = flow.frame(self.id.get() as u64);
+        if let Untraced::Everything(past) = &self.untraced {
+            past.trace_past(flow);
+            flow.step(Step::Enqueued, self.enqueued);
+            flow.fact(Fact::KeyFrame, self.key.into(), self.enqueued);
+            flow.fact(Fact::Bytes, self.payload.len() as i64, self.enqueued);
+            flow.fact(Fact::Packets, self.layout.packets as i64, self.enqueued);
+            self.untraced = Untraced::Sent;
+        }
+        if let (Untraced::Sent, Some(first)) = (&self.untraced, self.sent.first()) {
+            flow.step(Step::Sent, first.first_at);
+            self.untraced = Untraced::SentEnd;
+        }
+        if let (Untraced::SentEnd, Some(last)) =
+            (&self.untraced, self.sent.get(self.layout.packets - 1))
+        {
+            if self.was_paced {
+                flow.step(Step::SentEnd, last.first_at);
+            }
+            self.untraced = Untraced::Nothing;
+        }
     }
 
     /// The places of the packets that have never been sent, parity included.

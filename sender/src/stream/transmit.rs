@@ -5,7 +5,7 @@ use std::time::Duration;
 use castflow_link::Batch;
 use castflow_wire::NtpTime;
 use castflow_wire::rtcp::{self, ExtendedReport, SenderReport};
-use tracing_flow::{Repair, Step, Timestamp};
+use tracing_flow::{Repair, Timestamp};
 
 use super::Stream;
 use super::outgoing::Fate;
@@ -125,7 +125,6 @@ impl Stream {
 
     /// Writes the next packets of the oldest unsent frame. Returns what they take of the link.
     fn write_new_packets(&mut self, now: Timestamp, allowance: usize, batch: &mut Batch) -> usize {
-        let flow = self.window.flow.frame(self.unsent.get() as u64);
         let Some(frame) = self.window.get_mut(self.unsent) else { return 0 };
         let (first, own_packets) = (frame.sent.len(), frame.layout.packets);
         let mut spent = 0;
@@ -137,12 +136,6 @@ impl Stream {
             spent += bytes;
         }
         let count = frame.sent.len() - first;
-        if first == 0 && count > 0 {
-            flow.step(Step::Sent, now);
-        }
-        if frame.was_paced && first < own_packets && first + count >= own_packets {
-            flow.step(Step::SentEnd, now);
-        }
         if frame.key && count > 0 {
             self.timeouts.key_frame_sent_at = now;
         }

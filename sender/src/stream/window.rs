@@ -3,7 +3,7 @@ use std::collections::VecDeque;
 use castflow_wire::FrameId;
 use tracing_flow::{Fact, Flow, Step, Timestamp};
 
-use super::outgoing::{Fate, Outgoing};
+use super::outgoing::{Fate, Outgoing, Untraced};
 use crate::{Dependency, Event, Refusal};
 
 /// Ids that only independent frames may take, so that an outage leaves room for the key frame
@@ -144,8 +144,9 @@ impl Window {
 
     /// Gives the frame its fate, unless it has one.
     pub(super) fn settle(&mut self, id: FrameId, fate: Fate, Moment { now, rtt }: Moment) {
-        let flow = self.flow.frame(id.get() as u64);
+        let (stream, flow) = (self.flow, self.flow.frame(id.get() as u64));
         let Some(frame) = self.get_mut(id).filter(|frame| frame.fate.is_none()) else { return };
+        frame.trace_progress(stream);
         frame.fate = Some(fate);
         let (step, event) = match fate {
             Fate::Acked => (Step::Acked, Event::Acked(id)),
@@ -169,6 +170,13 @@ impl Window {
         self.bytes -= len;
         self.in_flight -= 1;
         self.tell(event);
+    }
+
+    pub(super) fn trace_progress(&mut self) {
+        let behind = |frame: &&mut Outgoing| {
+            frame.fate.is_none() && !matches!(frame.untraced, Untraced::Nothing)
+        };
+        self.frames.iter_mut().filter(behind).for_each(|frame| frame.trace_progress(self.flow));
     }
 
     pub(super) fn tell(&mut self, event: Event) {
