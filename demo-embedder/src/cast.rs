@@ -10,8 +10,8 @@ use castflow_sender::{Sender, SenderConfig};
 
 use crate::{Error, Player, Source, Stop, send};
 
-/// A device sends its event log with its reports, which come twice a second.
-const EVENT_LOG_WAIT: Duration = Duration::from_millis(600);
+/// A device sends its event log with its reports, which come twice a second: this covers two.
+const EVENT_LOG_WAIT: Duration = Duration::from_millis(1100);
 
 /// Mirrors `source` to the device at `address` until either ends, and then stops its app.
 pub async fn send(source: Source, address: SocketAddr, config: &MirrorConfig) -> Result<(), Error> {

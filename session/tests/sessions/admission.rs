@@ -1,8 +1,12 @@
+use std::collections::HashSet;
 use std::net::UdpSocket;
+use std::time::Duration;
 
 use castflow_session::{Error, Invite, Listener, ListenerConfig};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use crate::{LOOPBACK, Pair, connect, listener, offer};
+use crate::{LOOPBACK, Pair, accept, connect, listener, offer};
 
 #[tokio::test]
 async fn several_senders_share_one_port_up_to_the_limit() {
@@ -59,4 +63,31 @@ async fn a_message_past_the_limit_is_refused() {
     offer.streams[0].codec = "x".repeat(castflow_session::ControlMessage::MAX_LEN);
     let outcome = castflow_session::connect(listener.invite(), offer, Default::default()).await;
     assert!(outcome.unwrap_err().to_string().contains("over the limit of 65536"));
+}
+
+#[tokio::test]
+async fn callers_that_never_hear_a_reply_do_not_keep_a_sender_out() {
+    let (mut listener, one_way) =
+        (listener(), tokio::net::UdpSocket::bind(LOOPBACK).await.unwrap());
+    let (addresses, door) = (vec![one_way.local_addr().unwrap()], listener.invite().addresses[0]);
+    let deaf = Invite { addresses, ..listener.invite().clone() };
+    let (mut buffer, mut heard, mut callers) = ([0; 2048], HashSet::from([door]), JoinSet::new());
+    // Only each caller's first datagram gets through, for more callers than there are places.
+    for _ in 0..300 {
+        let deaf = deaf.clone();
+        callers.spawn(async move { connect(&deaf).await.is_ok() });
+        while let Ok(arrival) =
+            timeout(Duration::from_secs(1), one_way.recv_from(&mut buffer)).await
+        {
+            let (len, from) = arrival.unwrap();
+            if heard.insert(from) {
+                one_way.send_to(&buffer[..len], door).await.unwrap();
+                break;
+            }
+        }
+    }
+    let invite = listener.invite().clone();
+    let (sending, _receiving) =
+        tokio::try_join!(connect(&invite), async { Ok(accept(&mut listener).await) }).unwrap();
+    assert_eq!(sending.negotiated().streams.len(), 1);
 }
