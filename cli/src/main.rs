@@ -3,6 +3,7 @@
 mod compare;
 mod completions;
 mod devices;
+mod merge;
 mod report;
 #[cfg(feature = "demo")]
 mod stream;
@@ -27,6 +28,7 @@ enum Command {
     Devices(devices::Args),
     Report(report::Args),
     Compare(compare::Args),
+    Merge(merge::Args),
     Completions(completions::Args),
 }
 
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
         Command::Devices(args) => devices::run(args),
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
+        Command::Merge(args) => merge::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {

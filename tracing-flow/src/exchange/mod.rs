@@ -82,8 +82,9 @@ impl Exchange {
         Some(Self { recording, port, inlet })
     }
 
-    /// Waits for the next batch to send: about ten a second while frames flow. It is cancel-safe,
-    /// works on any runtime, and serves one task at a time.
+    /// Waits for the next batch to send: about ten a second while frames flow, and one in ten
+    /// seconds while they do not. It is cancel-safe, works on any runtime, and serves one task at a
+    /// time.
     pub async fn next_batch(&self) -> Vec<u8> {
         std::future::poll_fn(|context| {
             self.port.next_batch(Some(context.waker())).map_or(Poll::Pending, Poll::Ready)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -10,6 +11,12 @@ use super::batch::{BURST, Outlet};
 use crate::event::{Event, OfStream, What};
 use crate::join::Join;
 use crate::{Side, StreamKey, Timestamp};
+
+/// Clock samples and counters wait this long for company, so that an idle session stays quiet.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// The first few clock samples do not, since the peer can place no event without them.
+const PROMPT_SAMPLES: u32 = 3;
 
 /// Where an exchange and the recorder leave things for each other. Neither holds it for long.
 #[derive(Debug)]
@@ -22,23 +29,53 @@ pub(crate) struct Port {
 #[derive(Debug)]
 struct Trays {
     outgoing: Outlet,
+    /// When what is outgoing is to be sent, and whether that time has come.
+    send_by: Option<Timestamp>,
+    is_due: bool,
+    samples: u32,
     waker: Option<Waker>,
     incoming: Vec<Event>,
     lost: u64,
     closed: bool,
 }
 
+impl Trays {
+    fn write(&mut self, stream: u8, event: &Event) {
+        self.outgoing.write(stream, event);
+        self.is_due |= match event.what {
+            What::Crossed(_) => {
+                self.samples = self.samples.saturating_add(1);
+                self.samples <= PROMPT_SAMPLES
+            }
+            What::Stream(OfStream::Counter(..)) => false,
+            _ => true,
+        };
+    }
+}
+
 impl Port {
     pub(super) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
         let outgoing = Outlet::new(side, streams.clone());
-        let trays = Trays { outgoing, waker: None, incoming: Vec::new(), lost: 0, closed: false };
+        let trays = Trays {
+            outgoing,
+            send_by: None,
+            is_due: false,
+            samples: 0,
+            waker: None,
+            incoming: Vec::new(),
+            lost: 0,
+            closed: false,
+        };
         Self { side, streams, trays: Mutex::new(trays) }
     }
 
-    /// Where there is none, `waker` is woken when there is.
+    /// With a `waker`, only a batch that is due. Where there is none, it is woken when there is.
     pub(super) fn next_batch(&self, waker: Option<&Waker>) -> Option<Vec<u8>> {
         let mut trays = self.trays.lock();
-        let batch = trays.outgoing.take();
+        let batch = (trays.is_due || waker.is_none()).then(|| trays.outgoing.take()).flatten();
+        if trays.outgoing.is_empty() {
+            (trays.send_by, trays.is_due) = (None, false);
+        }
         if batch.is_none() && waker.is_some() {
             trays.waker = waker.cloned();
         }
@@ -79,7 +116,7 @@ impl Ports {
         for (&stream, index) in port.streams.iter().zip(0..=u8::MAX) {
             let end = &mut self.ends.entry(stream).or_default()[port.side as usize];
             if let Some(description) = &end.description {
-                port.trays.lock().outgoing.write(index, description);
+                port.trays.lock().write(index, description);
             }
             end.port = Some((Arc::clone(&port), index));
             join.expect_peer(stream, port.side.other(), now);
@@ -99,7 +136,7 @@ impl Ports {
             && let Some((port, index)) = &ends[event.side as usize].port
             && ends[event.side.other() as usize].description.is_none()
         {
-            port.trays.lock().outgoing.write(*index, event);
+            port.trays.lock().write(*index, event);
         }
     }
 
@@ -116,8 +153,11 @@ impl Ports {
             let mut trays = port.trays.lock();
             let (incoming, lost) =
                 (std::mem::take(&mut trays.incoming), std::mem::take(&mut trays.lost));
-            let (closed, has_batch) = (trays.closed, !trays.outgoing.is_empty());
-            let waker = trays.waker.take_if(|_| has_batch);
+            if !trays.outgoing.is_empty() {
+                trays.is_due |= now >= *trays.send_by.get_or_insert(now + LINGER);
+            }
+            let (closed, is_due) = (trays.closed, trays.is_due);
+            let waker = trays.waker.take_if(|_| is_due);
             drop(trays);
             waker.into_iter().for_each(Waker::wake);
 

@@ -265,6 +265,18 @@ mod tests {
     }
 
     #[test]
+    fn a_dropped_frame_waits_for_an_earlier_one_that_the_encoder_still_holds() {
+        let mut rig = Rig::new();
+        rig.step(0, 0, Step::PlayedOut);
+        rig.push(40, What::Frame(-1, OfFrame::Dropped(DropReason::Encoder)));
+        assert_eq!(rig.frames(900), [(Some(0), Outcome::Played)]);
+        rig.step(20, 1, Step::Capture);
+        rig.step(950, 1, Step::PlayedOut);
+        rig.step(960, 2, Step::Capture);
+        assert_eq!(rig.frames(1100), [(Some(1), Outcome::Played), (None, Outcome::Dropped)]);
+    }
+
+    #[test]
     fn a_frame_that_never_ends_times_out_once() {
         let mut rig = Rig::new();
         rig.step(0, 0, Step::Capture);

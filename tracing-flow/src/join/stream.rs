@@ -217,7 +217,9 @@ impl Stream {
             self.notices.push_front((Side::Sender, at, Notice::Said(OfStream::Info(unknown))));
         }
         for (side, at, notice) in self.notices.drain(..) {
-            let Some(at) = view.time(side, at) else {
+            // A description holds whenever it was given.
+            let describes = matches!(notice, Notice::Said(OfStream::Info(_)));
+            let Some(at) = view.time(side, at).or(describes.then_some(self.opened)) else {
                 lost += 1;
                 continue;
             };
@@ -258,6 +260,8 @@ impl Stream {
         let serial = frame.serial();
         let fate_known = frame.has_fate() || serial < 0 || !self.has_fates;
         let wait = match (frame.has_ended(), fate_known) {
+            // An encoder may still hold a frame that was captured before this one was dropped.
+            _ if self.numbered.len() == 0 && self.released_through >= 0 => self.timeout(),
             (true, true) => SETTLE,
             _ if frame.has_fate() && !self.has_receiver => AWAIT_RECEIVER,
             // Frames may sit in the player for as long as a pause lasts.

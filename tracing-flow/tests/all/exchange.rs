@@ -75,6 +75,19 @@ fn the_background_thread_wakes_a_waiting_task_with_this_sessions_events_only() {
 }
 
 #[test]
+fn clock_samples_alone_wait_ten_seconds_for_company() {
+    let rig = Rig::synchronous(Recorder::new());
+    let exchange = rig.run(|| Exchange::open(Side::Sender, [VIDEO]).unwrap());
+    let [idle, ticking] = [VIDEO, StreamKey(5)].map(|key| rig.run(|| End::open(key, Side::Sender)));
+    let sent = (0..30).filter(|&second| {
+        rig.run(|| idle.flow.crossed(at(0), at(second * 1000)));
+        rig.run(|| ticking.emit(second * 50));
+        pin!(exchange.next_batch()).poll(&mut Context::from_waker(Waker::noop())).is_ready()
+    });
+    assert_eq!(sent.collect::<Vec<_>>(), [0, 1, 2, 13, 24]);
+}
+
+#[test]
 fn there_is_no_exchange_without_a_recorder() {
     assert!(Exchange::open(Side::Sender, [VIDEO]).is_none());
 }

@@ -1,0 +1,36 @@
+//! `castflow merge`: several traces in, one out.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use castflow_analysis::Analysis;
+use tracing_flow::{TraceEnd, merge_traces};
+
+/// Join traces that were recorded apart into one, on one clock.
+///
+/// They may be the two ends of a session, the files of a rotation, or both, in any order. An event
+/// that several of them hold counts once. The application's own spans are not carried over.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The traces.
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Where to write the merged trace.
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Replace that file if it exists.
+    #[arg(long)]
+    force: bool,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let out = args.out.display();
+    ensure!(args.force || !args.out.exists(), "{out} exists: give --force to replace it");
+    ensure!(!args.out.exists() || args.out.is_file(), "{out} is not a regular file");
+    if merge_traces(&args.files, &args.out, &mut Analysis::new())? == TraceEnd::CutShort {
+        eprintln!("warning: a trace was cut short, and is merged as far as it goes");
+    }
+    eprintln!("Wrote {out}. Open it at https://ui.perfetto.dev, or give it to `castflow report`.");
+    Ok(ExitCode::SUCCESS)
+}
