@@ -10,87 +10,94 @@ const FIXED64: u32 = 1;
 const BYTES: u32 = 2;
 const FIXED32: u32 = 5;
 
-/// Appends fields to a message.
-pub(super) trait Put {
-    fn varint(&mut self, value: u64);
-    fn number(&mut self, field: u32, value: u64);
-    fn fixed(&mut self, field: u32, value: u64);
-
-    /// A text or message, which `fill` appends.
-    fn nested(&mut self, field: u32, fill: impl FnOnce(&mut Self));
-
-    /// Begins a text or message. Returns the place to give to [`close`](Self::close).
-    fn open(&mut self, field: u32) -> usize;
-    fn close(&mut self, start: usize);
+/// Fields of at most 16 bytes in all, put together in registers: one wide store and one check of
+/// capacity cost far less than one of each for every byte. A number with its key takes up to 12.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Short {
+    /// Lowest first.
+    bytes: u128,
+    len: usize,
 }
 
-impl Put for Vec<u8> {
+impl Short {
     #[inline(always)]
-    fn varint(&mut self, value: u64) {
-        let (bytes, len) = encode(value);
-        append(self, bytes, len);
-    }
-
-    #[inline(always)]
-    fn number(&mut self, field: u32, value: u64) {
-        let ((key, key_len), (value, len)) = (encode((field << 3 | VARINT).into()), encode(value));
-        append(self, key | value << (8 * key_len), key_len + len);
-    }
-
-    #[inline(always)]
-    fn fixed(&mut self, field: u32, value: u64) {
-        let (key, len) = encode((field << 3 | FIXED64).into());
-        append(self, key | u128::from(value) << (8 * len), len + 8);
-    }
-
-    #[inline(always)]
-    fn nested(&mut self, field: u32, fill: impl FnOnce(&mut Self)) {
-        let start = self.open(field);
-        fill(self);
-        self.close(start);
-    }
-
-    #[inline(always)]
-    fn open(&mut self, field: u32) -> usize {
-        let (key, len) = encode((field << 3 | BYTES).into());
-        append(self, key, len + 1);
-        self.len()
-    }
-
-    #[inline(always)]
-    fn close(&mut self, start: usize) {
-        match self.len() - start {
-            len @ ..0x80 => self[start - 1] = len as u8,
-            len => widen(self, start - 1, len),
+    fn varint(value: u64) -> Self {
+        if value < 0x80 {
+            return Self { bytes: value.into(), len: 1 };
         }
+        let len = (u64::BITS - value.leading_zeros()).div_ceil(7) as usize;
+        // Spreads the low 56 bits out, seven to a byte.
+        let mut low = value & 0x0fff_ffff | (value >> 28 & 0x0fff_ffff) << 32;
+        low = low & 0x0000_3fff_0000_3fff | (low & 0x0fff_c000_0fff_c000) << 2;
+        low = low & 0x007f_007f_007f_007f | (low & 0x3f80_3f80_3f80_3f80) << 1;
+        let high = value >> 56 & 0x7f | value >> 63 << 8;
+        let continued = 0x80_8080_8080_8080_8080 >> (8 * (10 - len));
+        Self { bytes: u128::from(low) | u128::from(high) << 64 | continued, len }
+    }
+
+    #[inline(always)]
+    fn key(field: u32, wire_type: u32) -> Self {
+        Self::varint((field << 3 | wire_type).into())
+    }
+
+    #[inline(always)]
+    pub(super) fn number(field: u32, value: u64) -> Self {
+        Self::key(field, VARINT).then(Self::varint(value))
+    }
+
+    #[inline(always)]
+    pub(super) fn fixed(field: u32, value: u64) -> Self {
+        Self::key(field, FIXED64).then(Self { bytes: value.into(), len: 8 })
+    }
+
+    /// What begins a text or message of `len` bytes, which must be below 128.
+    #[inline(always)]
+    pub(super) fn opening(field: u32, len: usize) -> Self {
+        Self::key(field, BYTES).then(Self { bytes: len as u128, len: 1 })
+    }
+
+    /// These fields as a message.
+    #[inline(always)]
+    pub(super) fn nested_in(self, field: u32) -> Self {
+        Self::opening(field, self.len).then(self)
+    }
+
+    #[inline(always)]
+    pub(super) fn then(self, next: Self) -> Self {
+        debug_assert!(self.len + next.len <= 16);
+        Self { bytes: self.bytes | next.bytes << (8 * self.len), len: self.len + next.len }
+    }
+
+    #[inline(always)]
+    pub(super) fn append_to(self, out: &mut Vec<u8>) {
+        let end = out.len() + self.len;
+        out.extend_from_slice(&self.bytes.to_le_bytes());
+        out.truncate(end);
     }
 }
 
-/// A varint's bytes, lowest first, and how many they are.
-#[inline(always)]
-fn encode(mut value: u64) -> (u128, usize) {
-    let (mut bytes, mut len) = (0, 0);
-    while value >= 0x80 {
-        bytes |= u128::from(value as u8 | 0x80) << (8 * len);
-        (value, len) = (value >> 7, len + 1);
-    }
-    (bytes | u128::from(value) << (8 * len), len + 1)
+/// Appends a text or message of any length, which `fill` writes.
+pub(super) fn append_nested(out: &mut Vec<u8>, field: u32, fill: impl FnOnce(&mut Vec<u8>)) {
+    Short::opening(field, 0).append_to(out);
+    let start = out.len();
+    fill(out);
+    close(out, start);
 }
 
-/// One wide store and one check of capacity cost less than one of each for every byte.
+/// Sets the length of the message that was opened just before `start`, and runs to the end.
 #[inline(always)]
-fn append(out: &mut Vec<u8>, bytes: u128, len: usize) {
-    let end = out.len() + len;
-    out.extend_from_slice(&bytes.to_le_bytes());
-    out.truncate(end);
+pub(super) fn close(out: &mut Vec<u8>, start: usize) {
+    match out.len() - start {
+        len @ ..0x80 => out[start - 1] = len as u8,
+        len => widen(out, start - 1, len),
+    }
 }
 
 /// Replaces the one byte that was left for a length.
 #[cold]
-fn widen(bytes: &mut Vec<u8>, at: usize, len: usize) {
-    let mut prefix = Vec::new();
-    prefix.varint(len as u64);
-    bytes.splice(at..=at, prefix);
+fn widen(out: &mut Vec<u8>, at: usize, len: usize) {
+    let prefix = Short::varint(len as u64);
+    out.splice(at..=at, prefix.bytes.to_le_bytes().into_iter().take(prefix.len));
 }
 
 /// A message that breaks the wire format.
@@ -166,10 +173,11 @@ mod tests {
 
     #[test]
     fn agrees_with_prost_at_every_length() {
-        for (iid, len) in [(1, 1), (127, 127), (128, 128), (u64::MAX, 20_000)] {
+        let iids = (0..64).flat_map(|bits| [1 << bits, u64::MAX >> bits]);
+        for (iid, len) in iids.zip([1, 127, 128, 20_000].into_iter().cycle()) {
             let (text, mut bytes) = (vec![b'x'; len], Vec::new());
-            bytes.number(1, iid);
-            bytes.nested(2, |it| it.extend(&text));
+            Short::number(1, iid).append_to(&mut bytes);
+            append_nested(&mut bytes, 2, |it| it.extend(&text));
             assert_eq!(bytes, Interned { iid, text: text.clone() }.encode_to_vec());
             let read: Vec<_> = fields(&bytes).collect();
             assert!(
@@ -178,7 +186,7 @@ mod tests {
             assert_eq!(fields(&bytes[..bytes.len() - 1]).count(), 1);
         }
         let mut bytes = Vec::new();
-        bytes.fixed(event::COUNTER, 1.5f64.to_bits());
+        Short::fixed(event::COUNTER, 1.5f64.to_bits()).append_to(&mut bytes);
         assert_eq!(TrackEvent::decode(&bytes[..]).unwrap().counter, Some(1.5));
     }
 }

@@ -31,6 +31,16 @@ pub(super) enum Queued {
     Full(Event),
 }
 
+impl From<Queued> for Event {
+    #[inline(always)]
+    fn from(queued: Queued) -> Self {
+        match queued {
+            Queued::Brief(brief) => brief.into(),
+            Queued::Full(event) => event,
+        }
+    }
+}
+
 /// One thread's queues to one recording.
 struct Outbox {
     recording: u64,
@@ -85,21 +95,29 @@ impl Queues {
             let index = outboxes.iter().position(|outbox| outbox.recording == self.id);
             let index = index.unwrap_or_else(|| self.enrol(&mut outboxes));
             let outbox = &mut outboxes[index];
-            let was_on_reserve = outbox.on_reserve && outbox.reserve.slots() < RESERVE;
-            outbox.on_reserve = was_on_reserve || outbox.usual.is_full();
-            let queue = if outbox.on_reserve { &mut outbox.reserve } else { &mut outbox.usual };
-            let queued = queue.write_chunk_uninit(1).map(|slot| slot.fill_from_iter([event()]));
-            if outbox.on_reserve && !was_on_reserve {
-                self.wake();
+            if outbox.on_reserve || outbox.usual.is_full() {
+                return self.push_past_usual(outbox, event());
             }
-            queued.is_ok()
+            outbox.usual.push(event()).is_ok()
         });
         if queued != Ok(true) {
             self.lost.fetch_add(1, Ordering::Relaxed);
         }
     }
 
-    #[cold]
+    /// The usual queue is full, or was.
+    #[inline(never)]
+    fn push_past_usual(&self, outbox: &mut Outbox, event: Queued) -> bool {
+        let waiting = RESERVE - outbox.reserve.slots();
+        outbox.on_reserve = waiting > 0 || outbox.usual.is_full();
+        let queue = if outbox.on_reserve { &mut outbox.reserve } else { &mut outbox.usual };
+        let queued = queue.push(event).is_ok();
+        if outbox.on_reserve && queued && waiting.is_multiple_of(USUAL) {
+            self.wake();
+        }
+        queued
+    }
+
     fn wake(&self) {
         self.drainer.get().into_iter().for_each(Thread::unpark);
     }
@@ -142,13 +160,13 @@ impl Queues {
             let ports = std::mem::take(&mut *self.new_ports.lock());
             ports.into_iter().for_each(|port| pipeline.connect(port));
             for (queue, count) in [(usual, in_usual), (&mut *reserve, in_reserve)] {
-                for queued in queue.read_chunk(count).into_iter().flatten() {
-                    let event = match queued {
-                        Queued::Brief(brief) => brief.into(),
-                        Queued::Full(event) => event,
-                    };
-                    any |= matches!(event.what, What::Frame(..));
-                    pipeline.push(event);
+                // In pieces, each of which makes room as soon as it is done.
+                for done in (0..count).step_by(USUAL) {
+                    for queued in queue.read_chunk(USUAL.min(count - done)).into_iter().flatten() {
+                        let event = Event::from(queued);
+                        any |= matches!(event.what, What::Frame(..));
+                        pipeline.push(event);
+                    }
                 }
             }
             if !reserve.is_empty() {

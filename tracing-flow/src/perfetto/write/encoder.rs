@@ -11,7 +11,7 @@ use super::event::EventBuilder;
 use super::names::{INTERNED, STREAM_NAME_IID};
 use crate::Timestamp;
 use crate::perfetto::proto::{self, TracePacket, TrackDescriptor, packet};
-use crate::perfetto::wire::Put;
+use crate::perfetto::wire::Short;
 
 const INCREMENTAL_CLOCK: u32 = proto::SEQUENCE_CLOCKS.start;
 
@@ -21,7 +21,8 @@ const MAX_LANES: usize = 4096;
 /// A track that can take events.
 #[derive(Debug)]
 pub(super) struct Track {
-    sequence: u32,
+    /// The field that names its sequence.
+    sequence: Short,
     /// Where its incremental clock stands, in Unix nanoseconds.
     clock: u64,
 }
@@ -148,7 +149,7 @@ impl Encoder {
             interned,
             ..Default::default()
         });
-        Track { sequence, clock: timestamp }
+        Track { sequence: Short::number(packet::SEQUENCE, sequence.into()), clock: timestamp }
     }
 
     #[inline(always)]
@@ -173,19 +174,23 @@ impl Encoder {
     #[inline(always)]
     fn event(&mut self, kind: i32, track: &mut Track, at: Timestamp) -> EventBuilder<'_> {
         let (unix, bytes) = (self.unix(at), &mut self.bytes);
-        let start = bytes.open(u32::from(proto::PACKET_TAG) >> 3);
+        let (start, opening) =
+            (bytes.len() + 2, Short::opening(u32::from(proto::PACKET_TAG) >> 3, 0));
         // A step back goes as an absolute time, as Perfetto's own SDK writes it.
         if unix < track.clock {
-            bytes.number(packet::TIMESTAMP, unix);
-            bytes.number(packet::CLOCK, proto::CLOCK_BOOTTIME.into());
+            opening.then(Short::number(packet::TIMESTAMP, unix)).append_to(bytes);
+            Short::number(packet::CLOCK, proto::CLOCK_BOOTTIME.into()).append_to(bytes);
         } else {
-            bytes.number(packet::TIMESTAMP, unix - std::mem::replace(&mut track.clock, unix));
+            let delta = unix - std::mem::replace(&mut track.clock, unix);
+            opening.then(Short::number(packet::TIMESTAMP, delta)).append_to(bytes);
         }
-        bytes.number(packet::SEQUENCE, track.sequence.into());
         // Only these use interned names.
-        if matches!(kind, proto::SLICE_BEGIN | proto::INSTANT) {
-            bytes.number(packet::FLAGS, proto::NEEDS_STATE.into());
-        }
-        EventBuilder::new(bytes, start, kind)
+        let flags = match kind {
+            proto::SLICE_BEGIN | proto::INSTANT => {
+                Short::number(packet::FLAGS, proto::NEEDS_STATE.into())
+            }
+            _ => Short::default(),
+        };
+        EventBuilder::new(bytes, start, track.sequence.then(flags), kind)
     }
 }
