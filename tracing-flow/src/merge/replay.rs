@@ -14,8 +14,8 @@ use crate::{
     Label, OfflineRecording, Record, Side, Step, StreamKey, Timeline, Timestamp, TraceEnd,
 };
 
-/// Records pass from a reading thread in batches of this many.
-const BATCH: usize = 256;
+/// Records pass from the reading threads in batches: this many in one from each.
+const BATCHED: usize = 4096;
 
 /// Two traces' times for one event can differ by this much, where one of them had aligned it.
 const SAME_MOMENT: Duration = Duration::from_millis(2);
@@ -63,7 +63,7 @@ pub(super) fn run(plan: &Plan, recording: OfflineRecording<'_>) -> Result<TraceE
         let (mut sources, mut threads) = (Vec::new(), Vec::new());
         for survey in &plan.traces {
             let (sender, batches) = mpsc::sync_channel(1);
-            threads.push(scope.spawn(move || feed(survey, &sender)));
+            threads.push(scope.spawn(move || feed(survey, BATCHED / plan.traces.len(), &sender)));
             let (records, streams) =
                 (batches.into_iter().flatten().peekable(), survey.streams.clone());
             sources.push(Source { survey, records, reached: survey.start, streams });
@@ -83,12 +83,12 @@ pub(super) fn run(plan: &Plan, recording: OfflineRecording<'_>) -> Result<TraceE
     Ok(plan.end)
 }
 
-fn feed(survey: &Survey, sender: &SyncSender<Vec<Record>>) -> Result<(), MergeError> {
+fn feed(survey: &Survey, len: usize, sender: &SyncSender<Vec<Record>>) -> Result<(), MergeError> {
     let mut batch = Vec::new();
     let mut take = |record| {
         batch.push(record);
-        if batch.len() == BATCH {
-            _ = sender.send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH)));
+        if batch.len() == len {
+            _ = sender.send(std::mem::replace(&mut batch, Vec::with_capacity(len)));
         }
     };
     read_file(&survey.path, |file| read_records(file, &mut take))?;
