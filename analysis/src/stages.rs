@@ -155,13 +155,17 @@ impl Stages {
         self.in_order().filter_map(|(_, stage)| summary(stage)).collect()
     }
 
-    /// For each built-in stage that no frame recorded, the stage whose time includes it.
+    /// For each built-in stage that no frame recorded, the stage whose time includes it. Where a
+    /// pipeline has steps of its own in that place, nothing says which stage that is.
     pub(crate) fn absorbed(&self) -> IndexMap<String, String> {
         let steps = Step::BUILT_IN.iter().filter(|step| Some(**step) > self.first_step);
         let absent = steps.filter(|step| !self.has(**step) && **step != Step::SentEnd);
         let absorber = |step: &Step| {
             let next = Step::BUILT_IN.iter().find(|it| *it > step && self.has(**it))?;
-            Some((step.stage()?.into(), next.stage()?.into()))
+            let place = self.in_order().position(|(_, it)| Some(&*it.name) == next.stage())?;
+            let before = self.order[..place].last();
+            let is_certain = before.is_none_or(|stage| self.by_rank.contains(&Some(*stage)));
+            is_certain.then_some((step.stage()?.into(), next.stage()?.into()))
         };
         absent.filter_map(absorber).collect()
     }

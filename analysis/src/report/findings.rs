@@ -62,7 +62,10 @@ fn stutter(stream: &StreamReport, smoothness: &Smoothness, said: &mut Vec<String
     let mostly = |count: u64| 2 * count > *presentations;
     // Where most frames are key frames, so are most of the late ones.
     let all_keys = stream.transport.is_some_and(|it| 2 * it.key_frames > stream.frames.captured);
-    let (keys, loss) = (mostly(worst.with_key_frames) && !all_keys, mostly(worst.with_loss));
+    // A sender also sends again what is merely held up.
+    let lossless = stream.counters.get("loss_percent").is_some_and(|loss| loss.max == 0.0);
+    let keys = mostly(worst.with_key_frames) && !all_keys;
+    let loss = mostly(worst.with_loss) && !lossless;
     for (holds, count, what) in
         [(keys, worst.with_key_frames, "key frames"), (loss, worst.with_loss, "packet loss")]
     {

@@ -112,7 +112,7 @@ pub struct Cause {
     /// In how many of the presentations a key frame lost the time.
     #[serde(default)]
     pub with_key_frames: u64,
-    /// In how many the frame that lost the time also lost packets.
+    /// In how many the frame that lost the time also had packets asked for, resent or rebuilt.
     #[serde(default)]
     pub with_loss: u64,
 }

@@ -1,7 +1,7 @@
 //! Causes in pipelines other than castflow's own.
 
 use castflow_analysis::report::StreamReport;
-use tracing_flow::{Fact, Observer, Overlay, Record, Step, Value};
+use tracing_flow::{DropReason, Fact, Observer, Overlay, Record, Step, Value};
 
 use crate::script::*;
 
@@ -33,6 +33,29 @@ fn time_that_the_buffer_made_up_for_is_not_blamed() {
 }
 
 #[test]
+fn frames_that_the_encoder_skips_for_want_of_room_follow_what_filled_the_sender() {
+    let video = stream(on_60_hz(60.0), |script| {
+        for id in 0..200 {
+            let captured = f64::from(id) * PERIOD;
+            let arrived = if (100..110).contains(&id) { 130.0 * PERIOD } else { captured + 9.0 };
+            let steps = [
+                (Step::Capture, captured),
+                (Step::CaptureEnd, captured + 1.0),
+                (Step::Encode, captured + 4.0),
+                (Step::Complete, arrived),
+                (Step::PlayedOut, captured + 50.0),
+            ];
+            match id {
+                100..110 => script.frame(&steps[..4]).dropped(DropReason::Overdue, arrived),
+                110..130 => script.frame(&steps[..1]).dropped(DropReason::Encoder, captured + 8.0),
+                _ => _ = script.frame(&steps),
+            }
+        }
+    });
+    assert_eq!(causes(&video), ["network"]);
+}
+
+#[test]
 fn a_source_that_skips_is_capture() {
     let video = stream(on_60_hz(60.0), |script| {
         let captures = (0..100).chain(110..200).map(|id| f64::from(id) * PERIOD);
@@ -56,6 +79,7 @@ fn one_thread_that_does_everything_blames_its_slow_step_and_not_the_next_capture
         });
     });
     assert_eq!(causes(&video), ["filter"]);
+    assert!(video.absorbed.is_empty(), "{:?}", video.absorbed);
 }
 
 #[test]

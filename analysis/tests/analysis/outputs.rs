@@ -1,5 +1,7 @@
 //! The report as text, JSON, CSV and a page.
 
+use std::fs::File;
+use std::process::Command;
 use std::sync::mpsc;
 
 use castflow_analysis::report::ReportError;
@@ -112,4 +114,33 @@ fn the_page_refers_to_nothing_outside_itself() {
     for reference in ["http:", "https:", "src=", "url(", "@import", "<script"] {
         assert!(!page.contains(reference), "{reference}");
     }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_draws_the_page_light_and_dark() {
+    let folder = tempfile::tempdir().unwrap();
+    stalled().save(&folder).unwrap();
+    let brightness = |scheme: u8| {
+        let output = Command::new("chromium")
+            .args(["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1200,1000"])
+            .args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"])
+            .args(["--user-data-dir=profile", "--screenshot=page.png", "--enable-logging=stderr"])
+            .args([&format!("--blink-settings=preferredColorScheme={scheme}"), "report.html"])
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        // A request that the page's own policy refused would show on the console.
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && !log.contains("CONSOLE"), "{log}");
+        let file = std::io::BufReader::new(File::open(folder.path().join("page.png")).unwrap());
+        let mut reader = png::Decoder::new(file).read_info().unwrap();
+        let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+        let samples = reader.next_frame(&mut bytes).unwrap().color_type.samples();
+        let network = bytes.chunks(samples).filter(|pixel| pixel[..3] == [0x2f, 0x7f, 0xe0]);
+        assert!(network.count() > 5_000, "the chart's network stage is not drawn");
+        bytes.chunks(samples).map(|pixel| usize::from(pixel[1])).sum::<usize>() * samples
+            / bytes.len()
+    };
+    assert!(brightness(0) < 80 && brightness(1) > 200);
 }

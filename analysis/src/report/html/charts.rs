@@ -84,7 +84,7 @@ impl Chart {
         shapes.retain(|shape| !shape.path.is_empty());
         let width = time(millis(charts.series.width));
         let caption = format!(
-            "The mean of the frames in each {width}, by when they began. Pale stages wait."
+            "The mean of the frames in each {width}, by when they began. Muted colours are waits."
         );
         Some(Self {
             title: "Latency by stage",

@@ -134,7 +134,7 @@ fn columns(counts: [u64; 6]) -> Vec<Column> {
     ["0", "1", "2", "3", "4", "5+"].into_iter().zip(counts).map(column).collect()
 }
 
-/// The style sheet's classes for a stage: a hue for its part of the pipeline, pale if it waits.
+/// The style sheet's classes for a stage: a hue for its part of the pipeline, muted if it waits.
 fn paint(stage: &str) -> String {
     let hue = match stage {
         "capture" => "capture",
