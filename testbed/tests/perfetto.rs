@@ -6,7 +6,7 @@ use std::process::Command;
 use castflow_analysis::Analysis;
 use castflow_link::sim::Clock;
 use castflow_testbed::{MS, Rig, SECOND, Scenario, Stage, Stall, recorded};
-use tracing_flow::{Flow, Recorder, Rotation, Side, Step, StreamInfo, Timestamp};
+use tracing_flow::{FlightLimits, Flow, Recorder, Rotation, Side, Step, StreamInfo, Timestamp};
 use tracing_subscriber::prelude::*;
 
 /// Perfetto's own complaints, and slices that never end, which it does not count.
@@ -125,6 +125,33 @@ fn a_rotated_file_loads_alone_with_its_track_names_even_if_it_is_cut_short() {
     assert_eq!(names, ["audio receiver", "audio sender", "video receiver", "video sender"]);
     std::fs::File::options().write(true).open(&third).unwrap().set_len(150_001).unwrap();
     assert_eq!(query(&third, [tracks]), [names]);
+}
+
+#[test]
+#[ignore = "needs Perfetto"]
+fn the_flight_recorder_saves_a_stutter_with_its_cause() {
+    let (folder, mut scenario) = (tempfile::tempdir().unwrap(), Scenario::default());
+    scenario.stalls.push(Stall { stage: Stage::Render, at: 20 * SECOND, length: 300 * MS });
+    let recorder = Recorder::new().flight(folder.path(), FlightLimits::default()).unwrap();
+    recorded(recorder.observer(Analysis::new()), || Rig::play(scenario, 30 * SECOND));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    let worst = "select name from slice where name glob 'delayed by *' order by dur desc limit 1";
+    let seconds = "select (end_ts - start_ts) / 1000000000 from trace_bounds";
+    let answers = query(&folder.path().join("flight-000001.pftrace"), [FAULTS, worst, seconds]);
+    assert_eq!(answers.concat(), ["delayed by render", "10"]);
+}
+
+#[test]
+#[ignore = "needs Perfetto"]
+fn the_manuals_queries_find_rows() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let recorder = Recorder::new().file(trace.path()).unwrap().observer(Analysis::new());
+    recorded(recorder, || Rig::play(eventful(), 4 * SECOND));
+    let blocks = include_str!("../../docs/reading-a-trace.md").split("```sql").skip(1);
+    let queries: Vec<_> = blocks.filter_map(|block| block.split("```").next()).collect();
+    for rows in query::<5>(trace.path(), queries.try_into().unwrap()) {
+        assert!(!rows.is_empty() && !rows.concat().contains("NULL"), "{rows:?}");
+    }
 }
 
 #[test]

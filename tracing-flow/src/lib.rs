@@ -7,6 +7,9 @@
 //! shows those to its [`Observer`]s, and writes them as a trace for ui.perfetto.dev. [`read_trace`]
 //! gives an observer the same [`Record`]s again from the file.
 //!
+//! Where a stream's two ends run on different hosts, an [`Exchange`] carries their events to each
+//! other live, or [`merge_traces`] joins their traces afterwards. Either way the clocks are aligned.
+//!
 //! ```
 //! use tracing_flow::{Flow, Recorder, Side, Step, StreamInfo, Timestamp};
 //! use tracing_subscriber::prelude::*;

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use rustc_hash::FxHashMap;
 
 use super::ReadError;
+use super::cadence::Cadence;
 use super::identity::Identities;
 use super::sequences::{Field, Seen};
 use super::sorter::{Entry, Sorter};
@@ -48,6 +48,36 @@ enum Said {
     Loss,
 }
 
+/// The annotations that mean something on a step.
+#[derive(Default)]
+struct Arguments<'a> {
+    stream: Option<Field<'a>>,
+    kind: Option<Kind>,
+    frame: Option<i64>,
+    reason: Option<DropReason>,
+    key_frame: Option<bool>,
+}
+
+impl<'a> Arguments<'a> {
+    fn of(seen: &Seen<'a>) -> Self {
+        let mut given = Self::default();
+        for field in seen.fields() {
+            match field {
+                ("stream", stream) => given.stream = Some(stream),
+                ("kind", Field::Text(kind)) => {
+                    given.kind =
+                        Kind::ALL.iter().copied().find(|it| it.name().eq_ignore_ascii_case(kind));
+                }
+                ("frame", Field::Number(frame)) => given.frame = Some(frame),
+                ("reason", Field::Text(reason)) => given.reason = DropReason::from_name(reason),
+                ("key_frame", Field::Number(key)) => given.key_frame = Some(key != 0),
+                _ => {}
+            }
+        }
+        given
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct ForeignTrace {
     /// Entries are a time, a meaning's index, a flow id and a frame number.
@@ -72,7 +102,12 @@ impl ForeignTrace {
             return Ok(());
         }
         let flow = event.flow;
-        let what = match (seen.step(), seen.name()) {
+        let (step, name) = (seen.step(), seen.name());
+        if step.is_none() && !name.starts_with("Stream.") {
+            return Ok(());
+        }
+        let given = Arguments::of(seen);
+        let what = match (step, name) {
             (Some(_), _) if flow.is_none() => {
                 self.steps_without_flows += 1;
                 return Ok(());
@@ -80,21 +115,18 @@ impl ForeignTrace {
             (Some(_), name) if let Some(repair) = Repair::from_name(name) => Said::Repair(repair),
             (Some(step), _) => {
                 self.steps_with_flows += 1;
-                let reason = seen.text("reason").and_then(DropReason::from_name);
-                let key_frame = seen.number(Fact::KeyFrame.name()).map(|key| key != 0);
-                Said::Step { step, reason, key_frame }
+                Said::Step { step, reason: given.reason, key_frame: given.key_frame }
             }
             (None, STREAM_INFO) => Said::Info(seen.stream_info()),
-            (None, name) if name.starts_with("Stream.") => {
+            (None, name) => {
                 match Playback::from_name(name, seen.text("scene").or(seen.text("name"))) {
                     Some(change) => Said::Playback(change),
                     None => return Ok(()),
                 }
             }
-            (None, _) => return Ok(()),
         };
-        let meaning = Meaning { stream: self.stream_of(seen)?, side: seen.side(), what };
-        self.push(meaning, flow.unwrap_or(0), seen.number("frame").unwrap_or(UNNUMBERED))
+        let meaning = Meaning { stream: self.stream_of(&given)?, side: seen.side(), what };
+        self.push(meaning, flow.unwrap_or(0), given.frame.unwrap_or(UNNUMBERED))
     }
 
     fn push(&mut self, meaning: Meaning, flow: u64, frame: i64) -> Result<(), ReadError> {
@@ -115,11 +147,11 @@ impl ForeignTrace {
     }
 
     /// The stream that the event's `stream` annotation names, or failing that, its `kind`.
-    fn stream_of(&mut self, seen: &Seen<'_>) -> Result<Option<usize>, ReadError> {
-        let kind = seen.text("kind").and_then(|kind| Kind::from_name(&kind.to_ascii_lowercase()));
-        let name = match (seen.fields().find(|field| field.0 == "stream"), kind) {
-            (Some((_, Field::Text(name))), _) => name.into(),
-            (Some((_, Field::Number(number))), _) => std::borrow::Cow::from(number.to_string()),
+    fn stream_of(&mut self, given: &Arguments<'_>) -> Result<Option<usize>, ReadError> {
+        let kind = given.kind;
+        let name = match (given.stream, kind) {
+            (Some(Field::Text(name)), _) => name.into(),
+            (Some(Field::Number(number)), _) => std::borrow::Cow::from(number.to_string()),
             (None, Some(kind)) => kind.name().into(),
             (None, None) => return Ok(None),
         };
@@ -183,44 +215,6 @@ impl ForeignTrace {
             stream.frame_interval = cadences.get(&index).and_then(Cadence::interval);
         }
         identities.verdict()
-    }
-}
-
-/// The gaps between a stream's frames.
-struct Cadence {
-    previous: Option<i64>,
-    gaps: Histogram<u64>,
-}
-
-impl Default for Cadence {
-    fn default() -> Self {
-        Self { previous: None, gaps: Histogram::new(4).expect("4 digits are supported") }
-    }
-}
-
-impl Cadence {
-    const UNIT_NANOS: i64 = 1000;
-
-    fn add(&mut self, nanos: i64) {
-        if let Some(previous) = self.previous.replace(nanos) {
-            let gap = nanos.saturating_sub(previous).saturating_add(Self::UNIT_NANOS / 2);
-            let _ = self.gaps.record((gap / Self::UNIT_NANOS).min(3_600_000_000) as u64);
-        }
-    }
-
-    /// The median gap, refined by the mean of those near it: in whole milliseconds, 60 fps has a
-    /// median of 17.
-    fn interval(&self) -> Option<Duration> {
-        let median = self.gaps.value_at_quantile(0.5) as f64;
-        let gaps = self
-            .gaps
-            .iter_recorded()
-            .map(|it| (it.value_iterated_to() as f64, it.count_at_value()));
-        let near = gaps.filter(|(gap, _)| (gap - median).abs() <= median / 8.0);
-        let (sum, count) = near.fold((0.0, 0.0), |(sum, all), (gap, count)| {
-            (sum + gap * count as f64, all + count as f64)
-        });
-        (sum > 0.0).then(|| Duration::from_nanos((sum / count * Self::UNIT_NANOS as f64) as u64))
     }
 }
 

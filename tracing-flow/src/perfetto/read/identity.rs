@@ -8,7 +8,7 @@ use super::ReadError;
 use crate::Step;
 
 /// A flow id is forgotten once this many newer frames have begun.
-const REMEMBERED_FRAMES: usize = 65_536;
+const REMEMBERED_FRAMES: usize = 16_384;
 
 /// An id that comes round again within this many frames may well still be in use.
 const SOON: i64 = 16;

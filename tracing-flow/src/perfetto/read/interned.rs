@@ -14,7 +14,8 @@ const DENSE: u64 = 256;
 
 /// As much of `bytes` as is UTF-8 and within the limit.
 pub(super) fn text(bytes: &[u8]) -> &str {
-    bytes[..bytes.len().min(MAX_TEXT)].utf8_chunks().next().map_or("", |chunk| chunk.valid())
+    let bytes = &bytes[..bytes.len().min(MAX_TEXT)];
+    str::from_utf8(bytes).unwrap_or_else(|_| bytes.utf8_chunks().next().map_or("", |it| it.valid()))
 }
 
 #[derive(Debug, Clone)]

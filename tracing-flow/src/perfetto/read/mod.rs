@@ -1,3 +1,4 @@
+mod cadence;
 mod clocks;
 mod foreign;
 mod identity;
