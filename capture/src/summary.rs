@@ -69,8 +69,9 @@ pub struct StreamSummary {
     pub truncated: bool,
     /// Whether its frames have their true ids, and not just the true low 8 bits.
     pub ids_known: bool,
-    /// How many frames have no known fate.
+    /// How many frames have no known fate, though a later one has.
     pub unknown_fates: u64,
+    unknown_run: u64,
     during: Option<Range<Timestamp>>,
     /// The receiver's counts of packets expected and lost: its first, and its latest.
     counts: Option<[(u32, i32); 2]>,
@@ -95,6 +96,7 @@ impl StreamSummary {
             truncated: false,
             ids_known: false,
             unknown_fates: 0,
+            unknown_run: 0,
             during: None,
             counts: None,
         }
@@ -109,7 +111,10 @@ impl StreamSummary {
 
     pub(crate) fn count_loss(&mut self, block: &ReportBlock) {
         let counts = (block.highest_sequence, block.lost);
-        self.counts.get_or_insert([counts; 2])[1] = counts;
+        // libcast reports zeros until its first packet, whose number is random.
+        if counts.0 != 0 {
+            self.counts.get_or_insert([counts; 2])[1] = counts;
+        }
     }
 
     pub(crate) fn count(&mut self, frame: &Finished) {
@@ -117,7 +122,10 @@ impl StreamSummary {
         self.bytes += frame.seen.bytes as u64;
         self.largest_frame = self.largest_frame.max(frame.seen.bytes);
         self.retransmitted += frame.seen.repaired(Repair::Retransmit);
-        self.unknown_fates += u64::from(matches!(frame.fate, Fate::Unknown));
+        match frame.fate {
+            Fate::Unknown => self.unknown_run += 1,
+            _ => self.unknown_fates += std::mem::take(&mut self.unknown_run),
+        }
         self.round_trip = frame.round_trip;
         let at = frame.captured.unwrap_or(frame.seen.first_seen);
         self.during.get_or_insert(at..at).end = at;

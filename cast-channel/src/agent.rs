@@ -79,6 +79,8 @@ impl Agent {
             tokio::select! {
                 message = self.connection.receive() => match message {
                     Ok(message) => self.on_message(message),
+                    // Open Screen's sender hangs up before its STOP has left.
+                    Err(End::Disconnected) => break End::Stopped,
                     Err(end) => break end,
                 },
                 verdict = self.state.embedder() => match verdict {

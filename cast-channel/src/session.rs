@@ -24,7 +24,7 @@ pub enum End {
     /// This end closed it.
     #[error("the session was closed")]
     Closed,
-    /// The peer stopped mirroring, or the device went on to something else.
+    /// The sender stopped mirroring or hung up, or the device went on to something else.
     #[error("the peer stopped mirroring")]
     Stopped,
     /// The sender made a new OFFER.

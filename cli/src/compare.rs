@@ -55,7 +55,7 @@ fn load(path: &Path, budget: &Budget) -> anyhow::Result<Report> {
     }
     let span = (!budget.warm_up().is_zero()).then(|| budget.warm_up()..Duration::MAX);
     let analysis = Analysis::with_options(Options { span, ..Options::default() });
-    crate::report::analyse(&[path.into()], &analysis)?;
+    crate::input::analyse(&[path.into()], &analysis)?;
     Ok(analysis.report())
 }
 

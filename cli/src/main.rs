@@ -3,6 +3,8 @@
 mod compare;
 mod completions;
 mod devices;
+mod extract;
+mod input;
 mod merge;
 mod report;
 #[cfg(feature = "demo")]
@@ -29,6 +31,7 @@ enum Command {
     Report(report::Args),
     Compare(compare::Args),
     Merge(merge::Args),
+    Extract(extract::Args),
     Completions(completions::Args),
 }
 
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Report(args) => report::run(args),
         Command::Compare(args) => compare::run(args),
         Command::Merge(args) => merge::run(args),
+        Command::Extract(args) => extract::run(args),
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {

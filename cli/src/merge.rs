@@ -13,7 +13,7 @@ use tracing_flow::{TraceEnd, merge_traces};
 /// that several of them hold counts once. The application's own spans are not carried over.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The traces.
+    /// The traces, or packet captures.
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where to write the merged trace.
@@ -28,7 +28,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let out = args.out.display();
     ensure!(args.force || !args.out.exists(), "{out} exists: give --force to replace it");
     ensure!(!args.out.exists() || args.out.is_file(), "{out} is not a regular file");
-    if merge_traces(&args.files, &args.out, &mut Analysis::new())? == TraceEnd::CutShort {
+    let traces = crate::input::Traces::of(&args.files)?;
+    traces.summaries.iter().flat_map(|it| it.notes()).for_each(|note| eprintln!("{note}"));
+    let end = merge_traces(&traces.paths, &args.out, &mut Analysis::new())?;
+    if end == TraceEnd::CutShort || traces.summaries.iter().any(|it| it.cut_short) {
         eprintln!("warning: a trace was cut short, and is merged as far as it goes");
     }
     eprintln!("Wrote {out}. Open it at https://ui.perfetto.dev, or give it to `castflow report`.");

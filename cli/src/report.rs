@@ -9,7 +9,8 @@ use std::time::Duration;
 use anyhow::Context;
 use castflow_analysis::{Analysis, CsvWriter, FrameRecord, Options};
 use castflow_wire::FrameRate;
-use tracing_flow::{TraceEnd, read_traces};
+
+use crate::input::analyse;
 
 /// Say where the latency went and what caused each stutter, from a recording
 #[derive(Debug, clap::Args)]
@@ -76,14 +77,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let text = if args.json { report.to_json() } else { report.to_string() };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Shows `analysis` the recording that `files` hold.
-pub(crate) fn analyse(files: &[PathBuf], analysis: &Analysis) -> anyhow::Result<()> {
-    if read_traces(files, &mut analysis.clone())? == TraceEnd::CutShort {
-        analysis.mark_cut_short();
-    }
-    Ok(())
 }
 
 /// The CSV file. It is created with its first row, so that a bad input spoils no earlier one.

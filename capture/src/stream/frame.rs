@@ -72,14 +72,24 @@ impl Frame {
         }
     }
 
-    pub(super) fn add(&mut self, now: Timestamp, packet: &RtpPacket<'_>, cut: usize, keep: bool) {
+    pub(super) fn add(
+        &mut self,
+        now: Timestamp,
+        packet: &RtpPacket<'_>,
+        cut: usize,
+        resent: bool,
+        keep: bool,
+    ) {
         self.parity += u32::from(packet.parity.is_some());
         let payload = if keep { packet.payload } else { &[] };
         let assembly = self.assembly.as_mut().filter(|_| keep || packet.parity.is_none());
         let is_new = assembly.is_some_and(|it| it.add(&RtpPacket { payload, ..*packet }));
         if packet.parity.is_none() {
-            // One that the receiver asked for, or that comes after later frames, was sent before.
-            if !is_new || self.overtaken || !self.repairs.is_empty() {
+            // A frame's last packet may be repaired with nothing after it to show that.
+            let asked_for = self.lacking
+                && usize::from(packet.packet) + 1 == self.packets
+                && now - self.needed > BURST;
+            if !is_new || resent || asked_for {
                 self.count(Repair::Retransmit, now);
             }
             if is_new {

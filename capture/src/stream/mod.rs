@@ -41,6 +41,8 @@ pub(crate) struct Stream {
     footprint: usize,
     newest: Option<(FrameId, RtpTime)>,
     finished: Option<FrameId>,
+    /// The furthest packet seen, and its sequence number.
+    furthest: Option<((FrameId, u16), u16)>,
     checkpoint: Option<FrameId>,
     sequences: [Option<u16>; RECENT_PACKETS],
     clocks: Clocks,
@@ -70,6 +72,7 @@ impl Stream {
             footprint: 0,
             newest: None,
             finished: None,
+            furthest: None,
             checkpoint: None,
             sequences: [None; RECENT_PACKETS],
             clocks: Clocks::default(),
@@ -115,12 +118,16 @@ impl Stream {
             self.frames.insert(place, frame);
             place
         });
+        // First sendings go in order, so one that is sent later but lies earlier is a repair.
+        let this = ((id, packet.packet), packet.sequence);
+        let furthest = self.furthest.insert(self.furthest.map_or(this, |it| it.max(this)));
+        let resent = this.0 < furthest.0 && this.1.wrapping_sub(furthest.1) as i16 > 0;
         let frame = &mut self.frames[place];
-        if let Some(asked) = frame.asked.take() {
+        if let Some(asked) = frame.asked.take_if(|_| resent) {
             self.clocks.on_repair(now - asked);
         }
         self.footprint -= frame.footprint();
-        frame.add(now, packet, cut, self.keeps_payload);
+        frame.add(now, packet, cut, resent, self.keeps_payload);
         self.footprint += frame.footprint();
         self.picture_lost &= !(packet.key && id > newest);
     }

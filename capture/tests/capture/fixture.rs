@@ -74,7 +74,9 @@ fn every_frame_is_found_and_plays_as_logged() {
 #[test]
 #[ignore = "needs CASTFLOW_FIXTURES"]
 fn the_freeze_is_the_networks_and_gaps_in_the_log_add_none() {
-    let (_, report) = analyse(&read("lossy", "pcap"));
+    let (summary, report) = analyse(&read("lossy", "pcap"));
+    let stream = summary.streams.iter().find(|stream| stream.is_video).unwrap();
+    assert!((0.04..0.08).contains(&stream.loss().unwrap()), "{stream}");
     let (frozen, worst) =
         (video(&report).smoothness.as_ref().unwrap().frozen_frames, &video(&report).delayed[0]);
     assert_eq!((frozen, &*worst.cause), (1, "network"), "{report}");
