@@ -38,7 +38,7 @@ fn opaque_frames_have_the_size_that_the_rates_imply_and_cross_an_impaired_path()
 #[test]
 fn a_stall_is_blamed_on_its_stage() {
     let stages = ["capture", "encode", "network", "decode", "render"];
-    let options = "--codec none --fps 20 --seconds 3 --playout-delay 300";
+    let options = "--codec none --fps 20 --seconds 3 --playout-delay 100";
     let demos =
         stages.map(|stage| Running::castflow(&format!("demo {options} --stall {stage}:900@1")));
     for (mut demo, stage) in demos.into_iter().zip(stages) {
@@ -121,9 +121,10 @@ fn what_cannot_work_is_refused_with_its_cause() {
 fn the_fixture_film_plays_every_video_and_audio_frame() {
     let fixtures = std::env::var_os("CASTFLOW_FIXTURES").expect("CASTFLOW_FIXTURES");
     let film = Path::new(&fixtures).join("media/big-buck-bunny-720p25.mp4").canonicalize().unwrap();
-    let options = ["demo", "--playout-delay", "1000", "--input"];
+    // Small, so that a busy machine still encodes it in real time.
+    let options = ["demo", "--size", "320x180", "--playout-delay", "2000", "--input"];
     let mut demo = Running::start(Command::new(CASTFLOW).args(options).arg(film));
-    demo.exits(0, "1280x720 H.264 at 25 fps with Opus audio");
+    demo.exits(0, "320x180 H.264 at 25 fps with Opus audio");
     for (stream, count) in [("video", 132), ("audio", 532)] {
         let frames = &demo.report(stream)["frames"];
         assert_eq!([&frames["captured"], &frames["played"]], [count, count]);

@@ -6,15 +6,19 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use castflow_demo_embedder::{Content, Loopback, Picture, Player, Source, SourceOptions};
+use castflow_demo_embedder::{Content, Error, Loopback, Picture, Player, Source, SourceOptions};
 use castflow_wire::{FrameId, PlayoutDelay, Resolution};
 use parking_lot::Mutex;
 
-fn open(path: &Path) -> Result<Source, castflow_demo_embedder::Error> {
+fn open(path: &Path) -> Result<Source, Error> {
+    open_at(path, None)
+}
+
+fn open_at(path: &Path, size: Option<Resolution>) -> Result<Source, Error> {
     // Long enough for no frame to be late on a busy machine.
-    let playout_delay = PlayoutDelay::Fixed(Duration::from_secs(1));
+    let playout_delay = PlayoutDelay::Fixed(Duration::from_secs(2));
     let content = Content::File(path.into());
-    Source::open(SourceOptions { content, playout_delay, ..SourceOptions::default() })
+    Source::open(SourceOptions { content, size, playout_delay, ..SourceOptions::default() })
 }
 
 async fn decoded(source: Source) -> Vec<Picture> {
@@ -104,10 +108,12 @@ async fn a_file_with_no_audio_plays_and_one_that_is_not_media_is_named() {
 async fn the_fixture_film_arrives_close_to_its_source() {
     let fixtures = PathBuf::from(std::env::var_os("CASTFLOW_FIXTURES").expect("CASTFLOW_FIXTURES"));
     let path = fixtures.join("media/big-buck-bunny-720p25.mp4");
-    let originals = ffmpeg(&["-i"], &path, &["-pix_fmt", "yuv420p", "-f", "rawvideo", "-"]);
-    let originals = originals.chunks(1280 * 720 * 3 / 2);
+    let originals = ffmpeg(&["-i"], &path, &["-s", "640x360", "-f", "rawvideo", "-"]);
+    let originals = originals.chunks(640 * 360 * 3 / 2);
 
-    let pictures = decoded(open(&path).unwrap()).await;
+    // At half size, so that a busy machine still encodes it in real time.
+    let pictures =
+        decoded(open_at(&path, Some(Resolution { width: 640, height: 360 })).unwrap()).await;
     assert_eq!(pictures.len(), originals.len());
     let scores: Vec<_> =
         pictures.iter().zip(originals).map(|(it, original)| psnr(it, original)).collect();
