@@ -23,7 +23,8 @@ use crate::tls;
 pub(crate) const SILENCE: Duration = Duration::from_secs(3);
 
 /// QUIC counts silence from the first unanswered ping, so a death shows within the sum of both.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// A ping costs an idle sender four wake-ups, so it is as seldom as lets one be lost and repaired.
+const KEEP_ALIVE: Duration = Duration::from_millis(1400);
 
 /// Datagrams that may wait for quinn, and the largest: it is never told to try larger ones.
 const QUEUE: usize = 1024;

@@ -98,7 +98,7 @@ impl<M> Session<M> {
         self.rejections.get()
     }
 
-    /// Waits until the peer ends the session, or until it is lost, which takes at most 4 s to
+    /// Waits until the peer ends the session, or until it is lost, which takes under 5 s to
     /// show. This is safe to cancel, and gives the same answer every time.
     pub async fn ended(&self) -> Result<(), Error> {
         let mut ended = self.ended.clone();
