@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
+use castflow_link::sim::{Conditions, Simulation};
 use castflow_link::{Batch, Machine, SAFE_DATAGRAM, Timestamp};
 use castflow_receiver::{DropReason, ReceiverConfig, ReceiverMachine, Release, Step};
 use castflow_sender::{Dependency, Event, Frame, SenderConfig, SenderMachine};
@@ -11,7 +12,9 @@ use castflow_wire::rtcp::{
     Arrivals, Echo, EventLog, ExtendedReport, Feedback, LogEvent, Logged, Missing, Nack,
     PictureLoss, ReceiverReport, ReportBlock, SenderReport, Train,
 };
-use castflow_wire::{FrameId, NtpTime, Parity, PlayoutDelay, RtpPacket, ShortTime, Ssrc};
+use castflow_wire::{
+    FrameId, Negotiated, NtpTime, Parity, PlayoutDelay, RtpPacket, ShortTime, Ssrc,
+};
 
 use crate::rig::negotiate;
 use crate::{MS, SECOND, Scenario, at};
@@ -81,7 +84,7 @@ enum ToSender {
 /// The session that a script's first byte picks, and the rest as actions on either stream.
 fn read<'a, T: Arbitrary<'a>>(
     script: &'a [u8],
-) -> (castflow_wire::Negotiated, u8, impl Iterator<Item = (usize, T)>) {
+) -> (Negotiated, u8, impl Iterator<Item = (usize, T)>) {
     let mut rest = Unstructured::new(script);
     let choice: u8 = rest.arbitrary().unwrap_or_default();
     let delays = [PlayoutDelay::Auto, PlayoutDelay::Lowest, PlayoutDelay::Fixed(50 * MS)];
@@ -114,6 +117,31 @@ fn pass(machine: &mut impl Machine, now: &mut Timestamp, span: Duration) {
         if deadline > limit {
             return;
         }
+    }
+}
+
+/// Sends a few frames on each stream of `session`, whatever its parameters, and sees them arrive.
+pub fn stream_briefly(session: &Negotiated) {
+    let (zero, immediate) = (
+        Timestamp::default(),
+        ReceiverConfig { release: Release::Immediate, ..Default::default() },
+    );
+    let sender = SenderMachine::new(session, &SenderConfig::default(), SAFE_DATAGRAM..=1472, zero);
+    let mut net = Simulation::new(
+        sender,
+        ReceiverMachine::new(session, &immediate, zero),
+        Conditions::default(),
+        0,
+    );
+    for stream in (0..session.streams.len()).cycle().take(8) {
+        let now = net.now();
+        net.sender
+            .machine
+            .enqueue(now, stream, Frame::key(vec![7; 2000], now))
+            .expect("there is room");
+        net.run_for(50 * MS);
+        let now = net.now();
+        assert!(net.receiver.machine.poll_frame(now, stream).is_some(), "a frame is missing");
     }
 }
 
