@@ -29,8 +29,13 @@ impl Cadence {
         interval: Option<Duration>,
         clock: &RefreshClock,
     ) -> Timestamp {
-        let due = interval.map_or(due, |interval| self.even_out(due, interval));
         let clearance = CLEARANCE.min(clock.period() / 6);
+        if self.previous.is_none() {
+            // Before anything is on the screen, getting clear of a refresh costs nothing.
+            self.held_back = clock.offset(due).unsigned_abs() < clearance.as_nanos() as u64 / 2;
+        }
+        let due = interval.map_or(due, |interval| self.even_out(due, interval));
+        self.previous = Some(due);
         let shifted = |held_back: bool| due + clearance * held_back.into();
         let (offset, near) = (clock.offset(shifted(self.held_back)), clearance.as_nanos() as u64);
         // Frames have just moved across a refresh, and jitter would take them back and forth.
@@ -46,12 +51,11 @@ impl Cadence {
     }
 
     /// Follows the latest of the frames' times, on the grid of their interval.
-    fn even_out(&mut self, due: Timestamp, interval: Duration) -> Timestamp {
+    fn even_out(&self, due: Timestamp, interval: Duration) -> Timestamp {
         let on_grid = self.previous.map(|previous| {
             let frames = ((due - previous).div_duration_f64(interval) + 0.6).min(1000.0) as u32;
             previous + (interval - interval / RELAX) * frames
         });
-        let evened = on_grid.filter(|&it| it - due < interval / 2).map_or(due, |it| it.max(due));
-        *self.previous.insert(evened)
+        on_grid.filter(|&it| it - due < interval / 2).map_or(due, |it| it.max(due))
     }
 }

@@ -178,7 +178,7 @@ impl RateControl {
             false => (self.restraint + 0.05).min(1.0),
         };
         // Frames of one packet make no train, so the queue alone must say which way to go.
-        if review.trains == 0 && review.enqueued > 0 {
+        if review.trains == 0 && review.enqueued > 0 && !self.is_roomy() {
             self.trains.clear();
             let wanted = self.offered.max(self.load).scaled(1.25).max(self.link);
             self.link = self.link.scaled(if standing { 0.8 } else { 1.1 }).clamp(SLOWEST, wanted);
@@ -197,6 +197,13 @@ impl RateControl {
     /// Whether losses now are more likely from a full queue than from chance.
     pub(crate) fn is_congested(&self) -> bool {
         self.load > self.link || self.has_standing_queue()
+    }
+
+    /// Whether the link is many times faster than the session needs, and has no queue.
+    pub(crate) fn is_roomy(&self) -> bool {
+        let is_fast =
+            self.capacity().is_some_and(|link| link > self.offered.max(self.load).scaled(8.0));
+        is_fast && self.trains.len() == TRAINS && self.queueing.latest() < QUEUE_NOISE
     }
 
     /// Whether the link has room for more than the frames themselves.

@@ -18,6 +18,9 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 /// will meet, but no more often than this.
 const MIN_REPORT_GAP: Duration = Duration::from_millis(10);
 
+/// A path with room to spare, which has acknowledged all so far, is looked at only this often.
+const RELAXED_REPORT_GAP: Duration = Duration::from_millis(200);
+
 impl Stream {
     /// Fills `batch` with this stream's next datagrams, if it has any that may go now.
     pub(crate) fn transmit(&mut self, now: Timestamp, path: &mut Path, batch: &mut Batch) {
@@ -31,9 +34,14 @@ impl Stream {
         let since_report = self.reports.sent_at.map_or(Duration::MAX, |at| now - at);
         let wants_sample = self.measures_path || path.round_trip.measured().is_none();
         let leads_frame = starts_frame && allowance > 0 && wants_sample;
-        if self.reports.due
-            || since_report >= if leads_frame { MIN_REPORT_GAP } else { REPORT_INTERVAL }
-        {
+        // Only castflow uses reports to align clocks. For a stock receiver they measure the path.
+        let all_is_well = !self.extended && self.window.in_flight == 1 && path.rate.is_roomy();
+        let gap = match (leads_frame, all_is_well) {
+            (true, false) => MIN_REPORT_GAP,
+            (true, true) => RELAXED_REPORT_GAP,
+            (false, _) => REPORT_INTERVAL,
+        };
+        if self.reports.due || since_report >= gap {
             self.write_report(now, path, batch);
         }
         if batch.is_empty() {
