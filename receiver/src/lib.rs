@@ -43,6 +43,8 @@ mod recent_peak;
 mod stream;
 
 pub use assembly::{Assembly, Header};
+pub use castflow_link as link;
+pub use castflow_wire as wire;
 pub use frame::{ReceivedFrame, ReportError, Token};
 pub use handle::{ReceiveStream, Receiver};
 pub use machine::{ReceiverConfig, ReceiverMachine, ReceiverStats, Release};

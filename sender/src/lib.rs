@@ -34,6 +34,8 @@ mod machine;
 mod path;
 mod stream;
 
+pub use castflow_link as link;
+pub use castflow_wire as wire;
 pub use frame::{Dependency, Event, Frame, Refusal};
 pub use handle::{SendStream, Sender};
 pub use machine::{SenderConfig, SenderMachine, SenderStats};

@@ -238,3 +238,52 @@ impl Machine for SenderMachine {
         self.streams.iter_mut().for_each(|stream| stream.close(now, &self.path));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use castflow_wire::{Answer, Offer, StreamOffer};
+
+    use super::*;
+
+    fn offer(streams: usize) -> Offer {
+        let video = || StreamOffer::video("h264", "60".parse().unwrap(), "8M".parse().unwrap());
+        Offer::new(std::iter::repeat_with(video).take(streams))
+    }
+
+    /// Offers frames to a sender that never hears back. Returns what became of each.
+    fn offered(frames: impl Iterator<Item = (usize, Dependency)>) -> Vec<Result<(), Refusal>> {
+        let (offer, now) = (offer(1), Timestamp::default());
+        let session = Negotiated::new(&offer, &Answer::accept(&offer, 1)).unwrap();
+        let mut sender = SenderMachine::new(&session, &SenderConfig::default(), 1232..=1472, now);
+        let enqueue =
+            |(len, dependency)| sender.enqueue(now, 0, Frame::new(vec![0; len], dependency, now));
+        frames.map(enqueue).map(|outcome| outcome.map(drop)).collect()
+    }
+
+    #[test]
+    fn the_last_twenty_ids_are_kept_for_frames_that_need_no_other() {
+        let kinds = (0..122)
+            .map(|it| if (1..=100).contains(&it) { Dependency::Previous } else { Dependency::Key });
+        let outcomes = offered(kinds.map(|dependency| (1, dependency)));
+        let refused = (0..).zip(outcomes).filter(|(_, outcome)| *outcome == Err(Refusal::Full));
+        assert_eq!(refused.map(|(index, _)| index).collect::<Vec<_>>(), [100, 121]);
+    }
+
+    #[test]
+    fn bytes_in_flight_and_references_are_bounded() {
+        let outcomes = offered([(9 << 20, Dependency::Key); 3].into_iter());
+        assert_eq!(outcomes, [Ok(()), Ok(()), Err(Refusal::Full)]);
+        let ahead = FrameId::new(5);
+        assert_eq!(
+            offered([(1, Dependency::On(ahead))].into_iter()),
+            [Err(Refusal::BadReference(ahead))]
+        );
+    }
+
+    #[test]
+    fn a_ninth_stream_is_refused() {
+        let offer = offer(9);
+        let session = Negotiated::new(&offer, &Answer::accept_where(&offer, 1, |_| true));
+        assert_eq!(session.unwrap_err(), NegotiationError::TooManyStreams(9));
+    }
+}
