@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow::{StreamKey, Timestamp};
 
 use crate::Options;
 use crate::units::{millis_between, rounded};
@@ -17,7 +17,8 @@ pub(crate) struct Scope {
     pub(crate) origin: Timestamp,
     trace_origin_ns: i64,
     pub(crate) window: Range<Timestamp>,
-    losses: VecDeque<Range<Timestamp>>,
+    /// Each with the stream that it concerns, unless that may be any.
+    losses: VecDeque<(Option<StreamKey>, Range<Timestamp>)>,
 }
 
 impl Scope {
@@ -54,17 +55,19 @@ impl Scope {
         range.start.max(self.window.start)..range.end.min(self.window.end)
     }
 
-    pub(crate) fn lose(&mut self, during: Range<Timestamp>) {
-        self.losses.push_back(during);
+    pub(crate) fn lose(&mut self, stream: Option<StreamKey>, during: Range<Timestamp>) {
+        self.losses.push_back((stream, during));
         if self.losses.len() > MAX_LOSSES
-            && let Some(oldest) = self.losses.pop_front()
+            && let Some((_, oldest)) = self.losses.pop_front()
         {
-            self.losses[0].start = self.losses[0].start.min(oldest.start);
+            let (stream, next) = &mut self.losses[0];
+            (*stream, next.start) = (None, next.start.min(oldest.start));
         }
     }
 
-    /// Whether events of that time may be missing.
-    pub(crate) fn has_holes(&self, range: &Range<Timestamp>) -> bool {
-        self.losses.iter().any(|loss| loss.start <= range.end && range.start <= loss.end)
+    /// Whether the stream's events of that time may be missing.
+    pub(crate) fn has_holes(&self, stream: StreamKey, range: &Range<Timestamp>) -> bool {
+        let mut losses = self.losses.iter().filter(|(of, _)| of.is_none_or(|of| of == stream));
+        losses.any(|(_, loss)| loss.start <= range.end && range.start <= loss.end)
     }
 }

@@ -65,9 +65,9 @@ impl Streams {
         }
         match record {
             Record::Origin { at, trace_ns } => self.scope.begin(*at, *trace_ns),
-            Record::Lost { events, during } => {
+            Record::Lost { stream, events, during } => {
                 self.lost_events = self.lost_events.saturating_add(*events);
-                self.scope.lose(during.clone());
+                self.scope.lose(*stream, during.clone());
             }
             Record::Stream { stream, at, info, .. } => {
                 self.admit(*stream, *at);

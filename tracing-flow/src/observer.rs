@@ -65,6 +65,8 @@ pub enum Record {
     },
     /// Events were lost, so frames around this time may lack steps or be missing.
     Lost {
+        /// The stream that they were of, where that is known.
+        stream: Option<StreamKey>,
         /// How many.
         events: u64,
         /// When they were emitted.

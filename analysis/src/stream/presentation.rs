@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow::{StreamKey, Timestamp};
 
 use super::schedule::{Rates, Schedule};
 use crate::units::overlap;
@@ -19,6 +19,7 @@ const COARSE_RUN: u32 = 16;
 /// The frame that is on screen, and what has been seen since.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct OnScreen {
+    pub(crate) stream: StreamKey,
     pub(crate) frame: Option<u64>,
     pub(crate) captured: Timestamp,
     pub(crate) played: Timestamp,

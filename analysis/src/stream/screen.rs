@@ -72,7 +72,8 @@ impl Screen {
             }
             return None;
         }
-        let next = OnScreen { frame: frame.frame, captured, played, unshown: None };
+        let next =
+            OnScreen { stream: frame.stream, frame: frame.frame, captured, played, unshown: None };
         let shown = self.shown.replace(next)?;
         self.resolution.add(played - shown.played);
         self.judge(shown, played, Some(captured), schedule, scope)
@@ -113,7 +114,8 @@ impl Screen {
         scope: &Scope,
     ) -> Option<Judged> {
         let presentation = Presentation::judge(&shown, end, next, schedule, self.resolution)?;
-        let unknown = presentation.is_delayed() && scope.has_holes(&(shown.captured..end));
+        let unknown =
+            presentation.is_delayed() && scope.has_holes(shown.stream, &(shown.captured..end));
         Some(Judged { shown, presentation, unknown, verdict: None })
     }
 }

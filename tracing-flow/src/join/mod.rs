@@ -197,7 +197,7 @@ impl Join {
 
     fn report_loss(&mut self, during: std::ops::Range<Timestamp>, out: &mut impl FnMut(Record)) {
         if self.lost > 0 {
-            out(Record::Lost { events: std::mem::take(&mut self.lost), during });
+            out(Record::Lost { stream: None, events: std::mem::take(&mut self.lost), during });
         }
     }
 }

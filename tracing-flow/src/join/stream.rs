@@ -237,7 +237,7 @@ impl Stream {
                     Record::Counter { stream, side, at, name, value }
                 }
                 Notice::Said(OfStream::Unknown(events, span)) => {
-                    Record::Lost { events, during: at..at + span }
+                    Record::Lost { stream: Some(stream), events, during: at..at + span }
                 }
                 Notice::Clock(crossing) => Record::Clock { stream, at, crossing },
             });

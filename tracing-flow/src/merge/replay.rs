@@ -130,13 +130,14 @@ impl Replay<'_, '_> {
         let (stream, side, topic, what) = match record {
             Record::Origin { .. } => return None,
             Record::Frame(frame) => return self.frame(source, &frame),
-            Record::Lost { events, during } => {
+            Record::Lost { stream, events, during } => {
                 let offset = self.offsets.of(source.survey.clock)?;
                 let during = at.shifted(offset)..during.end.shifted(offset);
                 let losses = Thread::Losses { recorder: source.survey.clock.id };
                 let is_news = self.is_news(losses, at, index);
-                return is_news
-                    .then(|| self.recording.pipeline.pass(Record::Lost { events, during }));
+                return is_news.then(|| {
+                    self.recording.pipeline.pass(Record::Lost { stream, events, during })
+                });
             }
             Record::Stream { stream, side, host, info, .. } => {
                 if self.introduced.insert(stream) {

@@ -122,3 +122,8 @@ fn ends_without_clock_samples_are_refused() {
     });
     assert!(matches!(merged(&paths), Err(MergeError::NoClockSamples(..))));
 }
+
+#[test]
+fn too_many_traces_are_refused_unopened() {
+    assert!(matches!(merged(&["no such file"; 257]), Err(MergeError::Count(257))));
+}

@@ -133,7 +133,12 @@ impl OwnTrace {
             ORIGIN => return Some(Record::Origin { at, trace_ns: seen.nanos? }),
             EVENTS_LOST => {
                 let during = at..at + duration(seen.number("for_ns")?);
-                return Some(Record::Lost { events: seen.number("events")? as u64, during });
+                let stream = seen.number("key").map(|key| StreamKey(key as u64));
+                return Some(Record::Lost {
+                    stream,
+                    events: seen.number("events")? as u64,
+                    during,
+                });
             }
             TRACE_END => self.ended = true,
             STREAM_INFO if self.streams.len() <= self.groups.len() => {

@@ -72,9 +72,11 @@ impl TraceWriter {
     pub(crate) fn record(&mut self, record: &Record) {
         match record {
             Record::Origin { at, .. } => self.about_trace(ORIGIN, *at, &[]),
-            Record::Lost { events, during } => {
+            Record::Lost { stream, events, during } => {
                 let numbers =
                     [("events", *events as i64), ("for_ns", nanos(during.end - during.start))];
+                let key = stream.map(|stream| ("key", stream.0 as i64));
+                let numbers = Vec::from_iter(numbers.into_iter().chain(key));
                 self.about_trace(EVENTS_LOST, during.start, &numbers);
             }
             Record::Stream { stream, side, host, at, info } => {
