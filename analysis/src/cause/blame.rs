@@ -61,6 +61,8 @@ struct Holder {
     until: Timestamp,
     /// Whether the queue behind it reaches back to the encoder.
     holds_source: bool,
+    /// Whether the latest frame behind it waited on the path, and not only at the receiver.
+    holds_path: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -120,6 +122,19 @@ impl Blamer {
             let stage = &stages[spent.stage];
             let usual = stage.norm.get().unwrap_or(0.0);
             let mut excess = spent.millis - usual;
+            if let Some(planned) = planned.filter(|_| spent.role == Role::Wait && excess < 0.0) {
+                // Waits that an earlier stall has lengthened hide no more than the plan allows.
+                excess = excess
+                    .max((spent.millis - planned.max(planned - moved) - rates.tick_ms()).min(0.0));
+            }
+            let spare = frame
+                .facts
+                .time(Fact::Due)
+                .map(|due| millis_between(frame.end(), due) + spent.millis);
+            if spent.step == Step::PlayedOut && spare.is_some_and(|it| it > 2.0 * rates.tick_ms()) {
+                // It was ready in good time, so whatever was slow before did not make it late.
+                excess += self.debts.drain(..).map(|debt| debt.millis).sum::<f64>();
+            }
             match spent.step {
                 Step::Ready => excess -= moved,
                 // Waiting for a refresh is not work.
@@ -190,6 +205,10 @@ impl Blamer {
         let largest = self.debts.iter().max_by(|a, b| a.millis.total_cmp(&b.millis));
         let largest = largest.copied().filter(|debt| debt.millis >= notable);
         let shown = frame.outcome == Outcome::Played;
+        if shown && largest.is_none() {
+            // Whatever queue there was has drained.
+            self.holder = None;
+        }
         let debt = if shown { largest? } else { why_unshown(frame, largest, stages)? };
 
         let follows_loss = self.previous.is_some_and(|(_, shown)| !shown);
@@ -209,7 +228,8 @@ impl Blamer {
                 Role::Wait => !shown || 2.0 * holder.blame.debt + tick >= debt.millis,
                 // Packets queue on the path behind those of a large frame.
                 Role::Transit => {
-                    Role::of(&holder.blame.stage) == Role::Transit
+                    (holder.holds_path || follows_loss)
+                        && Role::of(&holder.blame.stage) == Role::Transit
                         && holder.blame.debt >= debt.millis
                 }
                 Role::Work => false,
@@ -219,6 +239,7 @@ impl Blamer {
         if let Some(holder) = self.holder.as_mut().filter(|holder| holds(holder)) {
             holder.until = holder.until.max(frame.end());
             holder.holds_source |= &*debt.stage == "sender_blocking";
+            holder.holds_path = debt.role == Role::Transit;
             return Some(holder.blame.clone());
         }
         // A wait this short with nobody ahead is a matter of where the refreshes fall.
@@ -229,7 +250,8 @@ impl Blamer {
         let Debt { stage, loss, millis, at_source, .. } = debt;
         let blame = Blame { stage, loss, debt: millis, culprit: Arc::new(frame.clone()) };
         let holds_source = at_source || &*stage == "sender_blocking";
-        self.holder = Some(Holder { blame: blame.clone(), until: frame.end(), holds_source });
+        let (until, holds_path) = (frame.end(), debt.role == Role::Transit);
+        self.holder = Some(Holder { blame: blame.clone(), until, holds_source, holds_path });
         Some(blame)
     }
 }

@@ -81,6 +81,10 @@ fn the_freeze_is_the_networks_and_gaps_in_the_log_add_none() {
         (video(&report).smoothness.as_ref().unwrap().frozen_frames, &video(&report).delayed[0]);
     assert_eq!((frozen, &*worst.cause), (1, "network"), "{report}");
     assert!((worst.frames_delay_s - (0.916 - 1.0 / 60.0)).abs() < 0.002, "{report}");
+    for stall in video(&report).delayed.iter().filter(|it| it.frames_delay_s > 0.02) {
+        let own_fault = format!("frame {} spent", stall.frame.unwrap());
+        assert!(&*stall.cause == "network" && stall.evidence.starts_with(&own_fault), "{stall:?}");
+    }
 
     // The frame before that freeze is in one of this view's gaps, so the freeze is unknown too.
     let (_, sender_side) = analyse(&read("lossy.sender-side", "pcap"));
