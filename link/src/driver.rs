@@ -12,6 +12,9 @@ use crate::{Batch, Inbox, Link, Machine, Timer, Timestamp};
 /// How soon a batch is offered again to a socket whose buffer was full.
 const RETRY: Duration = Duration::from_micros(250);
 
+/// A batch that has waited this long counts as lost, so that the machine gets to its timeouts.
+const PATIENCE: Duration = Duration::from_millis(100);
+
 /// Runs a [`Machine`] over a [`Link`] on the real clock.
 ///
 /// Nothing passes through a channel. Callers act on the machine on their own thread, and send
@@ -35,14 +38,17 @@ struct State<M> {
     machine: M,
     /// Not empty between calls only while the socket will not take it.
     batch: Batch,
+    /// When the batch was filled.
+    filled: Timestamp,
     armed: Option<Timestamp>,
 }
 
 impl<M: Machine> Driver<M> {
     /// Starts `machine`. This needs a tokio runtime; the methods work from any thread.
     pub fn spawn(machine: M, link: impl Link) -> io::Result<Self> {
+        let (batch, filled) = (Batch::default(), Timestamp::now());
         let shared = Arc::new(Shared {
-            state: Mutex::new(State { machine, batch: Batch::default(), armed: None }),
+            state: Mutex::new(State { machine, batch, filled, armed: None }),
             link: Box::new(link),
             timer: Timer::new()?,
             news: Notify::new(),
@@ -88,10 +94,10 @@ impl<M: Machine> Shared<M> {
         let mut state = self.state.lock();
         let mut now = Timestamp::now();
         let result = act(&mut state.machine, now);
-        let State { machine, batch, armed } = &mut *state;
         if transmit {
-            now = self.send_all(machine, batch, now);
+            now = self.send_all(&mut state, now);
         }
+        let State { machine, batch, armed, .. } = &mut *state;
         let deadline = if batch.is_empty() { machine.deadline() } else { Some(now + RETRY) };
         // Moving the timer costs a system call, and letting it ring for nothing costs far more,
         // unless it is so far off that it will be moved again first.
@@ -108,10 +114,13 @@ impl<M: Machine> Shared<M> {
     }
 
     /// Sends until the machine has no more or the socket is full, and returns the time by then.
-    fn send_all(&self, machine: &mut M, batch: &mut Batch, mut now: Timestamp) -> Timestamp {
+    fn send_all(&self, state: &mut State<M>, mut now: Timestamp) -> Timestamp {
+        let State { machine, batch, filled, .. } = state;
         let is_full = |error: io::Error| error.kind() == io::ErrorKind::WouldBlock;
         loop {
-            if batch.is_empty() {
+            if batch.is_empty() || now - *filled > PATIENCE {
+                batch.clear();
+                *filled = now;
                 machine.transmit(now, batch);
             }
             if batch.is_empty() || self.link.send(batch.datagrams()).is_err_and(is_full) {

@@ -4,14 +4,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use rustc_hash::FxHashMap;
-use tokio::io::Interest;
-use tokio::net::UdpSocket;
 use tokio::task::AbortHandle;
 
+use crate::readable::Readable;
 use crate::{Datagrams, Inbox, Link, SAFE_DATAGRAM, Timestamp};
 
 /// Room for a large key frame that arrives while the reading thread is busy. The system may
@@ -20,6 +20,9 @@ const SOCKET_BUFFER: usize = 4 << 20;
 
 /// The most that GRO hands over at once.
 const MAX_READ: usize = 1 << 16;
+
+/// While more is waiting to be read, replies wait up to this long, so that one serves for all.
+const MAX_REPLY_DELAY: Duration = Duration::from_micros(150);
 
 /// The UDP payloads that fill an Ethernet frame.
 const ETHERNET_V4: usize = 1472;
@@ -39,7 +42,7 @@ struct Owner {
 
 #[derive(Debug)]
 struct Socket {
-    io: UdpSocket,
+    io: Readable,
     state: UdpSocketState,
     local: SocketAddr,
     routes: Mutex<Routes>,
@@ -103,7 +106,7 @@ impl Endpoint {
         // Some systems refuse a size that others trim, and the socket works without.
         let _ = state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER);
         let _ = state.set_send_buffer_size((&socket).into(), SOCKET_BUFFER);
-        let (local, io) = (socket.local_addr()?, UdpSocket::from_std(socket)?);
+        let (local, io) = (socket.local_addr()?, Readable::new(socket)?);
         let (routes, strays, quic) = Default::default();
         let socket = Arc::new(Socket { io, state, local, routes, strays, quic });
         let reader = runtime.spawn(Arc::clone(&socket).read()).abort_handle();
@@ -152,7 +155,7 @@ impl Endpoint {
     pub fn send_to(&self, peer: Peer, datagrams: Datagrams<'_>) -> io::Result<()> {
         let Socket { io, state, .. } = &*self.0.socket;
         let at_once = datagrams.stride.max(1) * state.max_gso_segments();
-        datagrams.bytes.chunks(at_once).try_for_each(|contents| {
+        datagrams.bytes.chunks(at_once).enumerate().try_for_each(|(earlier, contents)| {
             let transmit = Transmit {
                 destination: peer.address,
                 ecn: None,
@@ -160,7 +163,9 @@ impl Endpoint {
                 segment_size: Some(datagrams.stride),
                 src_ip: peer.reached,
             };
-            state.try_send(io.into(), &transmit)
+            // Once some have gone the rest are lost, since another try would repeat those.
+            let sent = state.try_send(io.socket().into(), &transmit);
+            if earlier == 0 { sent } else { sent.map_err(io::Error::other) }
         })
     }
 
@@ -181,16 +186,18 @@ impl Socket {
         let mut storage = vec![0; MAX_READ * BATCH_SIZE];
         let mut metas = [RecvMeta::default(); BATCH_SIZE];
         let mut served: Vec<Arc<dyn Inbox>> = Vec::new();
-        while self.io.readable().await.is_ok() {
+        let mut unanswered_since = None;
+        while self.io.wait().await.is_ok() {
             let mut chunks = storage.chunks_mut(MAX_READ);
             let mut buffers: [_; BATCH_SIZE] =
                 std::array::from_fn(|_| IoSliceMut::new(chunks.next().unwrap_or_default()));
             let mut count = 0;
             // Other errors report ICMP messages about earlier datagrams, which prove nothing.
-            let _ = self.io.try_io(Interest::READABLE, || {
-                count = self.state.recv((&self.io).into(), &mut buffers, &mut metas)?;
-                // A short batch has emptied the socket. Saying so saves a call that finds it out.
-                if count < BATCH_SIZE { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            let _ = self.io.try_read(|| {
+                count = self.state.recv(self.io.socket().into(), &mut buffers, &mut metas)?;
+                // On Linux a short batch has emptied the socket, and saying so saves a call.
+                let emptied = cfg!(target_os = "linux") && count < BATCH_SIZE;
+                if emptied { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
             let now = Timestamp::now();
             for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
@@ -203,7 +210,11 @@ impl Socket {
                 }
             }
             tokio::task::yield_now().await;
-            served.drain(..).for_each(|inbox| inbox.reply());
+            let since = *unanswered_since.get_or_insert(now);
+            if Timestamp::now() - since > MAX_REPLY_DELAY || !self.io.has_more() {
+                unanswered_since = None;
+                served.drain(..).for_each(|inbox| inbox.reply());
+            }
         }
     }
 

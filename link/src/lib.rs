@@ -24,6 +24,7 @@ mod batch;
 mod driver;
 mod endpoint;
 mod impaired;
+mod readable;
 pub mod sim;
 mod timer;
 

@@ -1,10 +1,10 @@
 //! The API as a real media stack uses it, over real sockets.
 
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Weak, mpsc};
 use std::time::Duration;
 
 use castflow_link::{Datagrams, Endpoint, Inbox, Link, Timestamp};
@@ -28,13 +28,13 @@ fn session() -> Negotiated {
 fn connect_through<L: Link>(
     address: &str,
     config: SenderConfig,
-    wrap: impl FnOnce(Box<dyn Link>) -> L,
+    wrap: impl Fn(Box<dyn Link>) -> L,
 ) -> io::Result<(Sender, Receiver)> {
     let (session, address): (_, SocketAddr) = (session(), address.parse().unwrap());
     let (here, there) = (Endpoint::bind(address)?, Endpoint::bind(address)?);
     let immediate = ReceiverConfig { release: Release::Immediate, ..ReceiverConfig::default() };
     let sender = Sender::new(&session, wrap(Box::new(here.connect(there.local_addr()))), config)?;
-    Ok((sender, Receiver::new(&session, there.accept(), immediate)?))
+    Ok((sender, Receiver::new(&session, wrap(Box::new(there.accept())), immediate)?))
 }
 
 fn connect() -> (Sender, Receiver) {
@@ -72,7 +72,8 @@ async fn plain_threads_a_terse_decoder_and_a_log_layer() {
         tracing::info!("the encoder has started");
         for _ in 0..FRAMES {
             let frame = if to_send.needs_key_frame() { key(40_000) } else { delta() };
-            to_send.enqueue_blocking(frame).unwrap();
+            let pressed = Timestamp::now() - 20 * MS;
+            to_send.enqueue_blocking(frame.caused_by_input(pressed)).unwrap();
         }
     });
     let player = std::thread::spawn(move || {
@@ -106,6 +107,7 @@ async fn plain_threads_a_terse_decoder_and_a_log_layer() {
         let outcome = if id % 10 == 5 { Outcome::Dropped } else { Outcome::Played };
         assert_eq!((frame.frame, frame.outcome, frame.clamped()), (Some(id), outcome, 0));
         assert_eq!(frame.fate.map(|fate| fate.step), Some(Step::Acked));
+        assert!(frame.input.is_some_and(|input| input.at < frame.begin()));
     }
     let log = std::fs::read_to_string(log).unwrap();
     assert!(log.contains("the encoder has started") && log.lines().count() == 1, "{log}");
@@ -188,20 +190,19 @@ async fn the_players_request_and_a_new_delay_reach_the_other_end() {
     assert!(to_send.needs_key_frame());
 }
 
-/// A socket that is full for every third call, and fails outright for every fifth.
-struct Flaky(Box<dyn Link>, Arc<AtomicU32>);
+/// A socket that fails as its function says, given the number of the call and the datagrams' size.
+struct Faulty(Box<dyn Link>, AtomicU32, Fault);
 
-impl Link for Flaky {
+type Fault = fn(u32, usize) -> Option<ErrorKind>;
+
+impl Link for Faulty {
     fn datagram_sizes(&self) -> std::ops::RangeInclusive<usize> {
         self.0.datagram_sizes()
     }
 
     fn send(&self, datagrams: Datagrams<'_>) -> io::Result<()> {
-        match self.1.fetch_add(1, Ordering::Relaxed) {
-            call if call % 3 == 0 => Err(io::ErrorKind::WouldBlock.into()),
-            call if call % 5 == 0 => Err(io::ErrorKind::NetworkUnreachable.into()),
-            _ => self.0.send(datagrams),
-        }
+        let fault = self.2(self.1.fetch_add(1, Ordering::Relaxed), datagrams.stride);
+        fault.map_or_else(|| self.0.send(datagrams), |kind| Err(kind.into()))
     }
 
     fn listen(&self, inbox: Weak<dyn Inbox>) {
@@ -209,16 +210,71 @@ impl Link for Flaky {
     }
 }
 
+fn connect_with(fault: Fault) -> (Sender, Receiver) {
+    let wrap = |link| Faulty(link, AtomicU32::new(0), fault);
+    connect_through("127.0.0.1:0", SenderConfig::default(), wrap).unwrap()
+}
+
 #[tokio::test]
-async fn socket_errors_are_only_loss() {
-    let (sender, receiver) =
-        connect_through("127.0.0.1:0", SenderConfig::default(), |link| Flaky(link, Arc::default()))
-            .unwrap();
-    let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
-    for id in 0..30 {
-        to_send.enqueue(if id == 0 { key(20_000) } else { delta() }).await.unwrap();
-        assert_eq!(to_play.next_frame().await.unwrap().token.id().get(), id);
+async fn socket_errors_at_either_end_are_only_loss() {
+    let flaky: Fault = |call, _| match (call % 3, call % 5) {
+        (0, _) => Some(ErrorKind::WouldBlock),
+        (_, 0) => Some(ErrorKind::NetworkUnreachable),
+        _ => None,
+    };
+    let tunnel: Fault = |_, size| (size > 1280 - 28).then_some(ErrorKind::InvalidInput);
+    for (sender, receiver) in [flaky, tunnel].map(connect_with) {
+        let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
+        for id in 0..30 {
+            to_send.enqueue(if id % 10 == 0 { key(20_000) } else { delta() }).await.unwrap();
+            assert_eq!(to_play.next_frame().await.unwrap().token.id().get(), id);
+        }
     }
+}
+
+#[tokio::test]
+async fn frames_time_out_behind_a_socket_that_stays_full() {
+    let (sender, _receiver) = connect_with(|_, _| Some(ErrorKind::WouldBlock));
+    sender.set_playout_delay(50 * MS).unwrap();
+    let video = sender.video().unwrap();
+    let id = video.enqueue(key(10)).await.unwrap();
+    sender.flush().await;
+    assert!(std::iter::from_fn(|| video.try_next_event()).any(|it| it == Event::Cancelled(id)));
+}
+
+#[tokio::test]
+async fn a_cancelled_wait_for_a_frame_loses_none() {
+    let (sender, receiver) = connect();
+    let (to_send, to_play) = (sender.video().unwrap(), receiver.video().unwrap());
+    let mut waiting = Box::pin(to_play.next_frame());
+    assert!(tokio::time::timeout(MS, &mut waiting).await.is_err());
+    let id = to_send.enqueue(key(10)).await.unwrap();
+    sender.flush().await;
+    drop(waiting);
+    assert_eq!(to_play.try_next_frame().unwrap().token.id(), id);
+}
+
+#[tokio::test]
+async fn events_and_references_reach_back_only_so_far() {
+    let (sender, _receiver) = connect();
+    let video = sender.video().unwrap();
+    for _ in 0..4200 {
+        video.enqueue(key(1)).await.unwrap();
+    }
+    sender.flush().await;
+    assert_eq!(std::iter::from_fn(|| video.try_next_event()).count(), 4096);
+    let (near, far) = (FrameId::new(4200 - 120), FrameId::new(4200 - 121));
+    assert_eq!(video.admission(Dependency::On(near)), Ok(()));
+    assert_eq!(video.admission(Dependency::On(far)), Err(Refusal::BadReference(far)));
+}
+
+#[tokio::test]
+async fn cancelling_everything_asks_for_a_key_frame() {
+    let (sender, _receiver) = connect_with(|_, _| Some(ErrorKind::NetworkUnreachable));
+    let video = sender.video().unwrap();
+    [key(10), delta()].into_iter().for_each(|frame| _ = video.try_enqueue(frame).unwrap());
+    video.cancel_all();
+    assert_eq!((sender.stats().frames_in_flight, video.needs_key_frame()), (0, true));
 }
 
 #[test]

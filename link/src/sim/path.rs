@@ -109,12 +109,12 @@ impl Path {
     }
 
     /// When the next datagram arrives.
-    pub fn next_arrival(&self) -> Option<Timestamp> {
+    pub(crate) fn next_arrival(&self) -> Option<Timestamp> {
         self.under_way.peek().map(|Reverse((arrival, ..))| *arrival)
     }
 
     /// The next datagram that has arrived by `now`.
-    pub fn take_arrived(&mut self, now: Timestamp) -> Option<Vec<u8>> {
+    pub(crate) fn take_arrived(&mut self, now: Timestamp) -> Option<Vec<u8>> {
         self.next_arrival().filter(|&arrival| arrival <= now)?;
         self.under_way.pop().map(|Reverse((.., datagram))| datagram)
     }
