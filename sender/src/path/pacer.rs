@@ -12,6 +12,8 @@ pub(crate) struct Pacer {
     rate: Bitrate,
     /// When all that has been sent will have passed at `rate`.
     busy_until: Timestamp,
+    /// Whether the last packet used the allowance up.
+    drained: bool,
 }
 
 impl Pacer {
@@ -19,7 +21,7 @@ impl Pacer {
     const QUANTUM: Duration = Duration::from_micros(250);
 
     pub(crate) fn new(rate: Bitrate) -> Self {
-        Self { rate, busy_until: Timestamp::MIN }
+        Self { rate, busy_until: Timestamp::MIN, drained: false }
     }
 
     pub(crate) fn rate(&self) -> Bitrate {
@@ -42,12 +44,17 @@ impl Pacer {
 
     /// How many bytes may go at `now`. The packet that uses them up may be any size.
     pub(crate) fn allowance(&self, now: Timestamp) -> usize {
+        // On a fast link, the time that one system call takes would earn a packet or two for the next.
+        if self.drained && now < self.next_turn() {
+            return 0;
+        }
         let backlog = self.busy_until - now;
         self.burst().checked_sub(backlog).map_or(0, |room| self.rate.bytes_in(room) + 1)
     }
 
     pub(crate) fn spend(&mut self, now: Timestamp, bytes: usize) {
         self.busy_until = self.busy_until.max(now) + self.rate.time_for(bytes);
+        self.drained = self.busy_until - now > self.burst();
     }
 
     /// When to send again, once the allowance is used up: late enough to send a few at once.
@@ -78,6 +85,14 @@ mod tests {
         let times = departures("120M", 1010);
         assert_eq!(times.iter().filter(|&&time| time == 0).count(), 11);
         assert!((100_000..100_600).contains(&times[1009]), "{}", times[1009]);
+    }
+
+    #[test]
+    fn a_drained_pacer_waits_for_a_batch() {
+        let (mut pacer, start) = (Pacer::new("5G".parse().unwrap()), Timestamp::default());
+        pacer.spend(start, pacer.allowance(start));
+        assert_eq!(pacer.allowance(start + Duration::from_micros(10)), 0);
+        assert!(pacer.allowance(pacer.next_turn()) > BATCH);
     }
 
     #[test]

@@ -25,11 +25,8 @@ const FASTEST: Bitrate = Bitrate::from_bps(100_000_000_000);
 /// A train that arrives within this came in one piece, which says nothing of the link.
 const MEASURABLE: Duration = Duration::from_micros(100);
 
-/// Within this, a train's length says as much of timers and system calls as of the pacer.
-const HOST_BOUND: Duration = Duration::from_millis(2);
-
-/// Where the path kept up with a train, the next may run this far ahead of it: little enough
-/// that finding the limit overflows no queue.
+/// Where the path kept up with a train, the next may run this far ahead of it, and from half as
+/// fast again to twice as fast.
 const PROBE_BYTES: f64 = 8.0 * 1500.0;
 
 /// The share of an idle link to use. The rest drains the queues that large frames leave.
@@ -78,6 +75,10 @@ pub(crate) struct RateControl {
     offered: Bitrate,
     link: Bitrate,
     trains: VecDeque<Bitrate>,
+    /// How many trains in a row the path has not spread.
+    kept_up: u8,
+    /// How many reviews in a row have seen frames and no train.
+    trainless: u8,
     queueing: Queueing,
     own_queue: Duration,
     round_trip: Duration,
@@ -92,7 +93,6 @@ pub(crate) struct RateControl {
 #[derive(Debug, Default)]
 struct Review {
     since: Option<Timestamp>,
-    trains: u32,
     enqueued: usize,
     expected: f64,
     lost: f64,
@@ -104,6 +104,8 @@ impl RateControl {
             offered,
             link: INITIAL,
             trains: VecDeque::new(),
+            kept_up: 0,
+            trainless: 0,
             queueing: Queueing::default(),
             own_queue: Duration::ZERO,
             round_trip: Duration::ZERO,
@@ -126,31 +128,35 @@ impl RateControl {
         }
         let (bytes, over) = (train.bytes as f64, train.arrived_over);
         let rate = |bytes: f64, over: Duration| Bitrate::of(bytes as usize, over);
-        // Where nothing spread a train, the host's own slowness must not pass for the link's.
-        let at_least = self.link.scaled(1.1);
-        let measured = if over < MEASURABLE {
-            rate(bytes, train.sent_over + self.queueing.latest() + MEASURABLE / 10).max(at_least)
-        } else if over + train.behind > train.sent_over + MEASURABLE {
+        let was_spread = over >= MEASURABLE && over + train.behind > train.sent_over + MEASURABLE;
+        let measured = if was_spread {
             rate(bytes * train.arrived, over)
-        } else if over < HOST_BOUND {
-            rate(bytes + PROBE_BYTES.min(bytes), over).max(at_least)
+        } else if over < MEASURABLE {
+            // It came in one piece, so the host's own slowness must not pass for the link's.
+            let over = train.sent_over + self.queueing.latest() + MEASURABLE / 10;
+            rate(bytes, over).max(self.link.scaled(1.1))
         } else {
-            rate(bytes + PROBE_BYTES.min(bytes), over)
+            rate(bytes + PROBE_BYTES.clamp(bytes / 2.0, bytes), over)
         };
+        let measured = measured.clamp(SLOWEST, FASTEST);
+        self.kept_up = if was_spread { 0 } else { self.kept_up.saturating_add(1) };
         if self.trains.len() == TRAINS {
             self.trains.pop_front();
         }
-        self.trains.push_back(measured.clamp(SLOWEST, FASTEST));
+        self.trains.push_back(measured);
         let mut sorted = [SLOWEST; TRAINS];
         let sorted = &mut sorted[..self.trains.len()];
         sorted.iter_mut().zip(&self.trains).for_each(|(slot, rate)| *slot = *rate);
         self.link = *sorted.select_nth_unstable((sorted.len() - 1) * 3 / 4).1;
-        if self.queue() > 2 * STANDING_QUEUE {
+        if self.kept_up >= 2 && self.queueing.latest() < QUEUE_NOISE {
+            // The limit has not been found yet, and older trains only say how slowly they were sent.
+            self.link = self.link.max(measured);
+        } else if self.queue() > 2 * STANDING_QUEUE {
             // No jitter explains that, and every frame that is sent too large makes it worse.
             self.link =
                 self.trains.iter().rev().take(3).max().map_or(self.link, |&it| it.min(self.link));
         }
-        self.review.trains += 1;
+        self.trainless = 0;
     }
 
     pub(crate) fn on_enqueued(&mut self, bytes: usize) {
@@ -178,7 +184,8 @@ impl RateControl {
             false => (self.restraint + 0.05).min(1.0),
         };
         // Frames of one packet make no train, so the queue alone must say which way to go.
-        if review.trains == 0 && review.enqueued > 0 && !self.is_roomy() {
+        self.trainless = self.trainless.saturating_add((review.enqueued > 0).into());
+        if self.trainless > 3 || (self.trains.is_empty() && review.enqueued > 0) {
             self.trains.clear();
             let wanted = self.offered.max(self.load).scaled(1.25).max(self.link);
             self.link = self.link.scaled(if standing { 0.8 } else { 1.1 }).clamp(SLOWEST, wanted);

@@ -1,11 +1,12 @@
 //! What a stream makes of the receiver's RTCP.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use castflow_wire::rtcp::{
     self, ExtendedReport, Feedback, Missing, Nack, Packet, ReportBlock, Train,
 };
-use castflow_wire::{FrameId, NtpTime};
+use castflow_wire::{Bitrate, FrameId, NtpTime};
 use tracing_flow::Timestamp;
 
 use super::outgoing::{Fate, Outgoing, Sent};
@@ -17,6 +18,9 @@ const MAX_REORDERING_NANOS: i64 = 10_000_000_000;
 
 /// A report that was sent within this of a frame's first packet met the same queue.
 const LEADS_NANOS: u64 = 1_000_000;
+
+/// About how fast two hosts copy and decrypt a frame, which delays its ACK as a link would.
+const HOST_RATE: Bitrate = Bitrate::from_bps(4_000_000_000);
 
 /// What the packets of one datagram say that bears on its feedback.
 #[derive(Default)]
@@ -191,6 +195,7 @@ impl Stream {
 
     /// Measures a train for a stock receiver. It acknowledges a frame as the last packet arrives,
     /// and the report that went ahead of the frame says how long an empty one would have taken.
+    /// Frames that went between the two are part of the train.
     fn on_ack_timing(&mut self, now: Timestamp, id: FrameId, path: &mut Path) {
         let answered = self.reports.answered.zip(self.window.get_mut(id));
         let Some(((reported, round_trip), frame)) = answered else { return };
@@ -202,8 +207,12 @@ impl Stream {
             && frame.unsent().is_empty()
             && frame.sent.first().is_some_and(is_led)
         {
-            let spread = (now - frame.sent[0].first_at).saturating_sub(round_trip);
+            let began = if frame.bytes_ahead == 0 { frame.sent[0].first_at } else { reported };
+            let handling = HOST_RATE.time_for(frame.bytes_ahead + frame.payload.len());
+            let spread = (now - began).saturating_sub(round_trip + handling);
             let mut train = sample(frame, 0, frame.sent.len() - 1, 1.0, spread);
+            train.bytes += frame.bytes_ahead;
+            train.sent_over += frame.sent[0].first_at - began;
             if train.bytes > 0 {
                 train.bytes += frame.layout.wire_bytes(1);
             }
@@ -241,22 +250,15 @@ impl Stream {
     }
 }
 
-/// Has the packet at `place` sent again, unless it already waits for that.
-pub(super) fn queue(
-    frame: &mut Outgoing,
-    place: usize,
-    resends: &mut std::collections::VecDeque<(FrameId, u16)>,
-) {
-    let entry = (frame.id, place as u16);
-    let waiting = match frame.sent.get_mut(place) {
-        Some(sent) => std::mem::replace(&mut sent.queued, true),
-        None => {
-            resends.iter().rev().take(1).any(|&(id, latest)| id == entry.0 && latest >= entry.1)
-        }
+/// Has the packet at `place` sent again, unless it already waits for that. Packets first go in
+/// order, so one that never went takes those before it along.
+pub(super) fn queue(frame: &mut Outgoing, place: usize, resends: &mut VecDeque<(FrameId, u16)>) {
+    let from = match frame.sent.get_mut(place) {
+        Some(sent) => place + usize::from(std::mem::replace(&mut sent.queued, true)),
+        None => frame.requested.max(frame.sent.len()),
     };
-    if !waiting {
-        resends.push_back(entry);
-    }
+    frame.requested = frame.requested.max(place + 1);
+    resends.extend((from..=place).map(|place| (frame.id, place as u16)));
 }
 
 fn sample(

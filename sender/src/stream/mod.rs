@@ -56,6 +56,8 @@ pub(crate) struct Stream {
 #[derive(Debug, Default)]
 struct Reports {
     sent_at: Option<Timestamp>,
+    /// What the stream has put on the link since then.
+    bytes_since: usize,
     /// Whether one must go before the next packet.
     due: bool,
     /// The time in the receiver's newest report, and when that arrived.
@@ -197,7 +199,9 @@ impl Stream {
             layout,
             parity: Vec::new(),
             sent: Vec::with_capacity(layout.packets + layout.parity),
+            requested: 0,
             retransmitted: 0,
+            bytes_ahead: 0,
             was_paced: false,
             was_nacked: false,
             touched: now,

@@ -55,7 +55,11 @@ pub(super) struct Outgoing {
     pub(super) parity: Vec<u8>,
     /// By place, each packet sent so far. Parity counts on from the last of the frame's own.
     pub(super) sent: Vec<Sent>,
+    /// Each place before this has been sent, or waits among the resends.
+    pub(super) requested: usize,
     pub(super) retransmitted: u32,
+    /// What went on the link between the latest report and its first packet.
+    pub(super) bytes_ahead: usize,
     /// Whether pacing has made any of its packets wait for the others.
     pub(super) was_paced: bool,
     /// Whether the receiver has asked for any of it.

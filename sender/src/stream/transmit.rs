@@ -51,6 +51,7 @@ impl Stream {
             };
             if spent > 0 {
                 path.pacer.spend(now, spent);
+                self.reports.bytes_since += spent;
                 self.timeouts.sent_at = now;
             }
         }
@@ -103,6 +104,7 @@ impl Stream {
             }
         });
         (self.reports.sent_at, self.reports.due) = (Some(now), false);
+        self.reports.bytes_since = 0;
     }
 
     /// Writes queued packets of one frame. Returns what they take of the link.
@@ -135,6 +137,9 @@ impl Stream {
     fn write_new_packets(&mut self, now: Timestamp, allowance: usize, batch: &mut Batch) -> usize {
         let Some(frame) = self.window.get_mut(self.unsent) else { return 0 };
         let (first, own_packets) = (frame.sent.len(), frame.layout.packets);
+        if first == 0 {
+            frame.bytes_ahead = self.reports.bytes_since;
+        }
         let mut spent = 0;
         for place in frame.unsent() {
             frame.was_paced |= spent >= allowance && (1..own_packets).contains(&place);
