@@ -141,9 +141,9 @@ impl Assembly {
         self.restored.unwrap_or(0)
     }
 
-    /// The places of its packets that have not come, in order.
-    pub fn missing(&self) -> impl Iterator<Item = usize> {
-        (0..self.packets).filter(|&place| !self.has(place))
+    /// The places of its packets that have not come, in order, starting at `from`.
+    pub fn missing(&self, from: usize) -> impl Iterator<Item = usize> {
+        (from..self.packets).filter(|&place| !self.has(place))
     }
 
     /// The bytes of memory that it holds.
@@ -208,7 +208,7 @@ mod tests {
         let packets = [packet(2, 2, b"e"), packet(0, 2, b"a"), packet(1, 2, b"bcd")];
         let mut assembly = Assembly::new(&packets[0]);
         assert!(assembly.add(&packets[0]) && !assembly.add(&packets[0]));
-        assert_eq!((assembly.header(), assembly.missing().collect()), (None, vec![0, 1]));
+        assert_eq!((assembly.header(), assembly.missing(0).collect()), (None, vec![0, 1]));
         assert!(assembly.add(&packets[1]) && assembly.add(&packets[2]));
         assert!(assembly.header().unwrap().key);
         assert_eq!(assembled(assembly), b"abcde");

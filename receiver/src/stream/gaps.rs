@@ -20,6 +20,8 @@ const MAX_REPEAT: Duration = Duration::from_millis(500);
 /// A packet's frame and its place there. Senders send them in this order.
 pub(super) type Position = (FrameId, usize);
 
+const START: Position = (FrameId::FIRST, 0);
+
 /// Which missing packets to ask for, and when.
 #[derive(Debug)]
 pub(super) struct Gaps {
@@ -44,11 +46,10 @@ pub(super) struct Gaps {
 
 impl Gaps {
     pub(super) fn new() -> Self {
-        let start = (FrameId::FIRST, 0);
         Self {
-            expected: start,
-            ripe: start,
-            asked: start,
+            expected: START,
+            ripe: START,
+            asked: START,
             ripening: VecDeque::new(),
             advanced_at: Timestamp::MIN,
             spacing: Duration::ZERO,
@@ -119,16 +120,27 @@ impl Gaps {
         }
         let repeat = self.repeat_at.take_if(|at| *at <= now).is_some();
         self.repeats += u32::from(repeat);
-        let from = if repeat { (FrameId::FIRST, 0) } else { before };
-        from < self.ripe && self.nacks(window).any(|nack| position(nack) >= from)
+        let from = if repeat { START } else { before };
+        from < self.ripe && self.nacks_from(from, window).next().is_some()
     }
 
     /// What to ask for, in order.
     pub(super) fn nacks<'a>(&self, window: &'a Window) -> impl Iterator<Item = Nack> + use<'a> {
-        let all = window.slots().flat_map(|(frame, slot)| {
+        self.nacks_from(START, window)
+    }
+
+    /// It skips ahead to `from`, since a few packets can claim that millions are missing before it.
+    fn nacks_from<'a>(
+        &self,
+        from: Position,
+        window: &'a Window,
+    ) -> impl Iterator<Item = Nack> + use<'a> {
+        let slots = window.slots().skip_while(move |&(frame, _)| frame < from.0);
+        let all = slots.flat_map(move |(frame, slot)| {
+            let first = if frame == from.0 { from.1 } else { 0 };
             let (whole, packets) = match slot {
-                Slot::Unseen => (Some(Missing::WholeFrame), None),
-                Slot::Partial(assembly) => (None, Some(assembly.missing())),
+                Slot::Unseen => ((first == 0).then_some(Missing::WholeFrame), None),
+                Slot::Partial(assembly) => (None, Some(assembly.missing(first))),
                 Slot::Complete(_) => (None, None),
             };
             let packets = packets.into_iter().flatten().map(|place| Missing::Packet(place as u16));
@@ -146,12 +158,11 @@ impl Gaps {
         round_trip: Duration,
         first_time: impl FnMut(Nack),
     ) {
-        let mut nacks = self.nacks(window).peekable();
         let interval = (round_trip / 4).max(MIN_REPEAT) * (1 << (self.repeats / 8).min(8));
-        self.repeat_at = nacks.peek().map(|_| now + interval.min(MAX_REPEAT));
+        self.repeat_at = self.nacks(window).next().map(|_| now + interval.min(MAX_REPEAT));
         if self.asked < self.ripe {
             let asked = std::mem::replace(&mut self.asked, self.ripe);
-            nacks.filter(|&nack| position(nack) >= asked).for_each(first_time);
+            self.nacks_from(asked, window).for_each(first_time);
         }
     }
 }

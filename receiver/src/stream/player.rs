@@ -177,3 +177,23 @@ impl Player {
         self.flow.frame(id.get() as u64)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tracing_flow::{Side, StreamInfo};
+
+    use super::*;
+
+    #[test]
+    fn frames_that_are_never_ended_expire_by_count_and_by_age() {
+        let mut player = Player::new(Flow::open(Side::Receiver, StreamInfo::video("video")));
+        let (now, rtp_time) = (Timestamp::default(), RtpTime::default());
+        let frame = |id| Held { id, rtp_time, captured: now, since: now, marks: [None; _] };
+        let tokens = Vec::from_iter((0..=4096).map(|id| player.take(now, frame(FrameId::new(id)))));
+        assert_eq!(player.aim(now, tokens[0], now), Err(ReportError::AlreadyEnded(FrameId::FIRST)));
+        player.expire(now + Duration::from_millis(7999));
+        assert_eq!(player.aim(now, tokens[1], now), Ok(()));
+        player.expire(now + Duration::from_secs(8));
+        assert!(player.is_idle());
+    }
+}
