@@ -5,10 +5,11 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
+use castflow_wire::printable;
 use mdns_sd::{IfKind, ResolvedService, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo};
 use tokio::time::timeout;
 
-use crate::{Error, PORT, printable};
+use crate::{Error, PORT};
 
 const SERVICE: &str = "_googlecast._tcp.local.";
 

@@ -50,9 +50,3 @@ pub use session::{Channel, End, Session};
 
 /// The TCP port on which devices accept the channel.
 pub const PORT: u16 = 8009;
-
-/// A peer's `text`, short and without the characters that would command a terminal.
-fn printable(text: &str) -> String {
-    let shown = |it: char| if it.is_control() { char::REPLACEMENT_CHARACTER } else { it };
-    text.chars().take(200).map(shown).collect()
-}

@@ -2,12 +2,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use castflow_wire::{Answer, Negotiated, Offer, StreamOffer};
+use castflow_wire::{Answer, Negotiated, Offer, StreamOffer, printable};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use crate::session::ChannelOwner;
-use crate::{Channel, Error, Identity, Session, agent, printable};
+use crate::{Channel, Error, Identity, Session, agent};
 
 /// The pause after a failed accept, which mostly means that file descriptors have run out.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use castflow_wire::{Answer, MediaKind, Message, Negotiated, Offer};
+use castflow_wire::{Answer, MediaKind, Message, Negotiated, Offer, printable};
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -14,7 +14,7 @@ use crate::message::{
     PLATFORM_SENDER, RECEIVER, Route, STREAMING,
 };
 use crate::session::ChannelOwner;
-use crate::{CastMessage, Channel, End, Error, Session, TrustRoots, auth, printable, tls};
+use crate::{CastMessage, Channel, End, Error, Session, TrustRoots, auth, tls};
 
 const TO_PLATFORM: Route<'static> = (PLATFORM_SENDER, PLATFORM_RECEIVER);
 

@@ -2,14 +2,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use castflow_wire::NegotiationError;
+use castflow_wire::{NegotiationError, printable};
 use quinn::{Connection, ConnectionError, TransportErrorCode, VarInt};
 use rustls::AlertDescription;
 
 use crate::quic::SILENCE;
-
-/// The most of a peer's own words that is passed on.
-const MAX_REASON_CHARS: usize = 200;
 
 /// Why a session did not begin, or did not end in good order.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -87,11 +84,6 @@ impl Error {
     pub(crate) fn protocol(reason: impl ToString) -> Self {
         Self::Protocol(printable(&reason.to_string()))
     }
-}
-
-/// A peer's words, fit for a terminal or a log.
-fn printable(text: &str) -> String {
-    text.chars().filter(|it| !it.is_control()).take(MAX_REASON_CHARS).collect()
 }
 
 /// What the end of a connection means. It is no `From`, which would put quinn in the public API.

@@ -56,5 +56,6 @@ pub use connect::connect;
 pub use error::Error;
 pub use invite::{Invite, InviteError};
 pub use listener::{Listener, ListenerConfig, Refused, Request};
+#[doc(hidden)] // For the fuzzer.
 pub use message::ControlMessage;
 pub use session::Session;

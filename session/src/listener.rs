@@ -23,6 +23,10 @@ use crate::{ControlMessage, Error, Invite, Session, tls};
 /// first prove its address, so that forged ones cannot take every place.
 const MAX_HANDSHAKES: usize = 256;
 
+/// How many connections may exist besides the sessions. quinn keeps a closed one for three
+/// timeouts, which its peer can stretch to most of a minute.
+const MAX_UNSEATED: usize = 4096;
+
 /// A [`Listener`]'s choices.
 #[derive(Debug, Clone)]
 pub struct ListenerConfig {
@@ -69,7 +73,12 @@ impl Listener {
         let (announce, callers) = mpsc::channel(MAX_HANDSHAKES);
         let seats = Arc::new(Semaphore::new(config.max_senders.into()));
         let door = Door { port: port.clone(), secret: invite.secret, seats, announce };
-        Ok(Self { port, invite, callers, door: tokio::spawn(door.keep()).abort_handle() })
+        Ok(Self {
+            port,
+            invite,
+            callers,
+            door: tokio::spawn(door.keep(config.max_senders)).abort_handle(),
+        })
     }
 
     /// What a sender needs to [`connect`](crate::connect). It serves any number of times.
@@ -127,11 +136,12 @@ struct Door {
 }
 
 impl Door {
-    async fn keep(self) {
+    async fn keep(self, max_senders: u16) {
         let mut handshakes = JoinSet::new();
         while let Some(caller) = self.port.quic.accept().await {
             while handshakes.try_join_next().is_some() {}
-            if handshakes.len() >= MAX_HANDSHAKES {
+            let unseated = self.port.quic.open_connections().saturating_sub(max_senders.into());
+            if handshakes.len() >= MAX_HANDSHAKES || unseated >= MAX_UNSEATED {
                 caller.refuse();
             } else if handshakes.len() >= MAX_HANDSHAKES / 2 && caller.may_retry() {
                 caller.retry().expect("it may");

@@ -148,8 +148,8 @@ async fn hear(
         match message {
             ControlMessage::Events(batch) => {
                 match exchange.map(|exchange| exchange.import(&batch, Timestamp::now())) {
-                    // Events past the peer's allowance are counted as lost.
-                    None | Some(Ok(()) | Err(ImportError::TooFast)) => {}
+                    // Too many events, or those of another release, cost only the trace.
+                    None | Some(Ok(()) | Err(ImportError::TooFast | ImportError::Version(_))) => {}
                     Some(Err(error)) => return Err(Error::protocol(error)),
                 }
             }

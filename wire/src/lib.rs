@@ -27,6 +27,7 @@ mod rates;
 pub mod rtcp;
 mod rtp;
 mod rtp_time;
+mod text;
 
 pub use cipher::{FrameCipher, FrameKeys};
 pub use frame_id::FrameId;
@@ -39,6 +40,7 @@ pub use parity::Parity;
 pub use rates::{Bitrate, FrameRate, RateError};
 pub use rtp::{RtpPacket, Ssrc};
 pub use rtp_time::{RtpTime, TimeBase};
+pub use text::printable;
 
 /// The largest frame that castflow sends or reassembles: four times a 4 MB key frame of 8K video.
 pub const MAX_FRAME_BYTES: usize = 16 << 20;

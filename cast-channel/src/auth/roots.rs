@@ -3,11 +3,11 @@
 use std::time::SystemTime;
 
 use aws_lc_rs::signature::{self, RsaParameters, UnparsedPublicKey};
+use castflow_wire::printable;
 use x509_parser::oid_registry as oid;
 use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Name};
 
 use super::{AuthError, CredentialsError};
-use crate::printable;
 
 /// The certificates that may vouch for a device.
 #[derive(Debug, Clone)]

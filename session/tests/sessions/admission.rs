@@ -54,7 +54,7 @@ async fn a_declined_sender_is_told_why_in_plain_text() {
     let invite = listener.invite().clone();
     let decline = async { listener.next_request().await.unwrap().decline("no \x1b[2Jdecoder") };
     let (outcome, ()) = tokio::join!(connect(&invite), decline);
-    assert_eq!(outcome.unwrap_err().to_string(), "the receiver declined: no [2Jdecoder");
+    assert_eq!(outcome.unwrap_err().to_string(), "the receiver declined: no \u{fffd}[2Jdecoder");
 }
 
 #[tokio::test]
@@ -90,4 +90,36 @@ async fn callers_that_never_hear_a_reply_do_not_keep_a_sender_out() {
     let (sending, _receiving) =
         tokio::try_join!(connect(&invite), async { Ok(accept(&mut listener).await) }).unwrap();
     assert_eq!(sending.negotiated().streams.len(), 1);
+}
+
+#[tokio::test]
+async fn an_offer_that_is_never_answered_is_given_up() {
+    let mut listener = listener();
+    let invite = listener.invite().clone();
+    let (outcome, _unanswered) = tokio::join!(connect(&invite), listener.next_request());
+    assert!(outcome.unwrap_err().to_string().contains("the OFFER got no ANSWER"));
+}
+
+#[tokio::test]
+async fn addresses_past_the_eighth_are_left_out() {
+    let (listener, silent) = (listener(), UdpSocket::bind(LOOPBACK).unwrap());
+    let mut invite = listener.invite().clone();
+    invite.addresses.splice(..0, [silent.local_addr().unwrap(); 8]);
+    assert!(matches!(connect(&invite).await, Err(Error::Unreachable(tried)) if tried.len() == 8));
+}
+
+#[tokio::test]
+async fn a_call_that_either_end_gives_up_frees_its_seat() {
+    let mut listener = Listener::bind(LOOPBACK, ListenerConfig { max_senders: 1 }).unwrap();
+    let invite = listener.invite().clone();
+    let request = tokio::select! {
+        _ = connect(&invite) => unreachable!("nobody has answered"),
+        request = listener.next_request() => request.unwrap(),
+    };
+    drop(request);
+    let (outcome, ()) = tokio::join!(connect(&invite), async {
+        drop(listener.next_request().await.unwrap());
+    });
+    assert!(matches!(outcome, Err(Error::Abandoned)), "{outcome:?}");
+    Pair::at(&mut listener).await.carry(0).await;
 }

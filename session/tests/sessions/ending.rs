@@ -40,3 +40,20 @@ async fn a_dropped_session_ends_both_ends_and_frees_whoever_waits() {
     assert!(matches!(sending.ended().await, Err(Error::Abandoned)));
     assert!(matches!(sending.close().await, Err(Error::Abandoned)));
 }
+
+#[tokio::test]
+async fn a_close_that_is_cancelled_still_ends_both_ends() {
+    let Pair { sending, receiving } = Pair::at(&mut listener()).await;
+    tokio::select! {
+        _ = sending.close() => unreachable!("the receiver has not closed"),
+        ended = receiving.ended() => ended.unwrap(),
+    }
+    assert!(receiving.receiver().video().unwrap().next_frame().await.is_none());
+    assert!(matches!(receiving.close().await, Ok(()) | Err(Error::Abandoned)));
+}
+
+#[tokio::test]
+async fn a_peer_that_never_closes_is_given_up() {
+    let Pair { sending, receiving: _open } = Pair::at(&mut listener()).await;
+    assert!(sending.close().await.unwrap_err().to_string().contains("does not close"));
+}

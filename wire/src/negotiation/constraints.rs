@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_with::{DefaultOnError, DurationMilliSeconds, serde_as, skip_serializing_none};
 
 use crate::{Bitrate, FrameRate, MediaKind, Resolution, StreamOffer};
 
 /// What a receiver can play.
 #[serde_as]
-#[skip_serializing_none]
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Constraints {
@@ -31,6 +30,25 @@ impl Constraints {
     }
 }
 
+/// libcast rejects an ANSWER whose constraints lack any of these, so each limit that is not set
+/// is written as one that no stream reaches.
+impl Serialize for Constraints {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut audio = self.audio.clone().unwrap_or_default();
+        let mut video = self.video.clone().unwrap_or_default();
+        for limits in [&mut audio, &mut video] {
+            limits.max_bit_rate.get_or_insert(Bitrate::from_bps(i32::MAX as u64));
+        }
+        audio.max_channels.get_or_insert(u8::MAX);
+        audio.max_sample_rate.get_or_insert(384_000);
+        video.max_pixels_per_second.get_or_insert(1e12);
+        let unlimited = Dimensions { width: 32_768, height: 32_768, frame_rate: None };
+        let rate = &mut video.max_dimensions.get_or_insert(unlimited).frame_rate;
+        *rate = rate.or(FrameRate::new(1000, 1).ok());
+        to.collect_map([("audio", audio), ("video", video)])
+    }
+}
+
 /// A receiver's limits for one kind of stream. One that is zero or unreadable is no limit.
 #[serde_as]
 #[skip_serializing_none]
@@ -47,6 +65,9 @@ pub struct StreamLimits {
     /// The most audio channels.
     #[serde_as(deserialize_as = "DefaultOnError")]
     pub max_channels: Option<u8>,
+    /// The highest audio sample rate, in hertz. A sender that offered more has to resample.
+    #[serde_as(deserialize_as = "DefaultOnError")]
+    pub max_sample_rate: Option<u32>,
     /// The most pixels that it decodes in a second.
     #[serde_as(deserialize_as = "DefaultOnError")]
     pub max_pixels_per_second: Option<f64>,
@@ -123,6 +144,19 @@ mod tests {
         assert_eq!(within(small), "1280x720 30 8000000");
         let slow = r#"{"maxPixelsPerSecond": 31104000, "maxBitRate": 5000000}"#;
         assert_eq!(within(slow), "960x540 60 5000000");
+    }
+
+    #[test]
+    fn every_limit_that_libcast_requires_is_written() {
+        let mut video = StreamLimits::default();
+        video.set_max_dimensions(Resolution { width: 1280, height: 800 }, "30".parse().unwrap());
+        let json = serde_json::to_value(Constraints { audio: None, video: Some(video) }).unwrap();
+        let keys = |kind: &str| Vec::from_iter(json[kind].as_object().unwrap().keys().cloned());
+        assert_eq!(keys("audio"), ["maxBitRate", "maxChannels", "maxSampleRate"]);
+        assert_eq!(keys("video"), ["maxBitRate", "maxDimensions", "maxPixelsPerSecond"]);
+        assert_eq!(within(&json["video"].to_string()), "1280x720 30 8000000");
+        let unlimited = serde_json::to_value(Constraints::default()).unwrap();
+        assert_eq!(within(&unlimited["video"].to_string()), "1920x1080 60 8000000");
     }
 
     #[test]

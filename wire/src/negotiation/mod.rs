@@ -214,6 +214,16 @@ mod tests {
     }
 
     #[test]
+    fn a_delay_that_cannot_be_honoured_is_read_as_casts_default() {
+        for (delay, millis) in [("\"\"", 400), ("6000", 400), ("0", 400), ("50", 50)] {
+            let json = serde_json::to_string(&offer()).unwrap();
+            let json = json.replace("\"targetDelay\":400", &format!("\"targetDelay\":{delay}"));
+            let offer: Offer = serde_json::from_str(&json).unwrap();
+            assert_eq!(offer.streams[0].target_delay.as_millis(), millis);
+        }
+    }
+
+    #[test]
     fn names_what_does_not_fit() {
         let fault = |change: fn(&mut Offer, &mut Answer)| {
             let mut offer = offer();

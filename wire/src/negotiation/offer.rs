@@ -2,8 +2,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_with::{DefaultOnError, DurationMilliSeconds, serde_as, skip_serializing_none};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_with::{As, DefaultOnError, DurationMilliSeconds, serde_as, skip_serializing_none};
 
 use super::NegotiationError;
 use crate::{Bitrate, FrameKeys, FrameRate, Ssrc, TimeBase};
@@ -155,8 +155,8 @@ pub struct StreamOffer {
     /// The sending end.
     pub ssrc: Ssrc,
     /// The playout delay, where it is fixed.
-    #[serde_as(as = "DurationMilliSeconds")]
-    #[serde(default = "stock_delay")]
+    #[serde(default = "stock_delay", deserialize_with = "delay_or_stock")]
+    #[serde(serialize_with = "As::<DurationMilliSeconds>::serialize")]
     pub target_delay: Duration,
     /// The secrets that encrypt its frames.
     #[serde(flatten)]
@@ -195,6 +195,12 @@ pub struct StreamOffer {
 
 fn stock_delay() -> Duration {
     PlayoutDelay::STOCK
+}
+
+/// As libcast does, this takes a delay that is unreadable or out of range for none.
+fn delay_or_stock<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let delay = As::<DefaultOnError<DurationMilliSeconds>>::deserialize(from)?;
+    Ok(if PlayoutDelay::RANGE.contains(&delay) { delay } else { stock_delay() })
 }
 
 impl StreamOffer {
