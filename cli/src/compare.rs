@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -36,11 +36,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         true => serde_json::to_string_pretty(&comparison)? + "\n",
         false => comparison.to_string(),
     };
-    // A reader that has had enough must not turn a regression into a pass.
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
-        _ => {}
-    }
+    crate::console::print(text)?;
     match comparison.verdict {
         Verdict::Pass => Ok(ExitCode::SUCCESS),
         Verdict::Regression => Ok(ExitCode::from(3)),

@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -15,6 +14,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     // `generate` panics when a write fails, so it does not get the pipe itself.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut crate::Command::command(), "castflow", &mut script);
-    io::stdout().write_all(&script)?;
+    crate::console::print(String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }

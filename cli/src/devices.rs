@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -27,7 +26,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         let (name, address, model) =
             (device.name, device.address, device.model.unwrap_or_default());
         let limit = if device.has_video == Some(false) { " (audio only)" } else { "" };
-        writeln!(io::stdout(), "{name:width$}  {address:21}  {model}{limit}")?;
+        crate::console::print(format_args!("{name:width$}  {address:21}  {model}{limit}\n"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ use castflow_capture::{extract, read_offer};
 use castflow_cast_channel::CastMessage;
 use castflow_wire::Offer;
 
+use crate::console::print;
 use crate::input;
 
 /// Decrypt the frames in a packet capture, given the session's OFFER
@@ -41,17 +42,16 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         })
     });
     let streams = streams.with_context(|| format!("cannot extract {}", args.capture.display()))?;
-    let mut out = io::stdout().lock();
     for stream in &streams {
         let folder = args.out.join(stream.ssrc.to_string());
-        writeln!(out, "{}: {} frames", folder.display(), stream.frames)?;
+        print(format_args!("{}: {} frames\n", folder.display(), stream.frames))?;
         let left_out = [
             (stream.incomplete, "the capture lacks some of their packets"),
             (stream.truncated, "the snap length cut them; capture with `-s 0`"),
             (stream.unnumbered, "the capture began mid-stream, and does not show their whole ids"),
         ];
         for (frames, reason) in left_out.into_iter().filter(|(frames, _)| *frames > 0) {
-            writeln!(out, "  {frames} left out: {reason}")?;
+            print(format_args!("  {frames} left out: {reason}\n"))?;
         }
     }
     anyhow::ensure!(streams.iter().any(|stream| stream.frames > 0), "no frame could be decrypted");

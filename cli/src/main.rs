@@ -2,6 +2,7 @@
 
 mod compare;
 mod completions;
+mod console;
 mod devices;
 mod extract;
 mod input;
@@ -10,7 +11,6 @@ mod report;
 #[cfg(feature = "demo")]
 mod stream;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -51,12 +51,7 @@ fn main() -> ExitCode {
         Command::Completions(args) => completions::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        // Whoever reads the output has had enough of it, as `head` does.
-        let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
-        if causes.any(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        eprintln!("error: {error:#}");
+        console::say(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -7,6 +7,8 @@ use anyhow::ensure;
 use castflow_analysis::Analysis;
 use tracing_flow::{TraceEnd, merge_traces};
 
+use crate::console::say;
+
 /// Join traces that were recorded apart into one, on one clock.
 ///
 /// They may be the two ends of a session, the files of a rotation, or both, in any order. An event
@@ -29,11 +31,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(args.force || !args.out.exists(), "{out} exists: give --force to replace it");
     ensure!(!args.out.exists() || args.out.is_file(), "{out} is not a regular file");
     let traces = crate::input::Traces::of(&args.files)?;
-    traces.summaries.iter().flat_map(|it| it.notes()).for_each(|note| eprintln!("{note}"));
+    traces.summaries.iter().flat_map(|it| it.notes()).for_each(say);
     let end = merge_traces(&traces.paths, &args.out, &mut Analysis::new())?;
     if end == TraceEnd::CutShort || traces.summaries.iter().any(|it| it.cut_short) {
-        eprintln!("warning: a trace was cut short, and is merged as far as it goes");
+        say("warning: a trace was cut short, and is merged as far as it goes");
     }
-    eprintln!("Wrote {out}. Open it at https://ui.perfetto.dev, or give it to `castflow report`.");
+    say(format!("Wrote {out}. Open it at https://ui.perfetto.dev, or report on it."));
     Ok(ExitCode::SUCCESS)
 }

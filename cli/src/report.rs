@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,6 +10,7 @@ use anyhow::Context;
 use castflow_analysis::{Analysis, CsvWriter, FrameRecord, Options};
 use castflow_wire::FrameRate;
 
+use crate::console::{print, unless_unread};
 use crate::input::analyse;
 
 /// Say where the latency went and what caused each stutter, from a recording
@@ -74,8 +75,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(path) = &args.html {
         std::fs::write(path, report.to_html()).with_context(|| cannot_write(path))?;
     }
-    let text = if args.json { report.to_json() } else { report.to_string() };
-    io::stdout().write_all(text.as_bytes())?;
+    print(if args.json { report.to_json() } else { report.to_string() })?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -96,8 +96,7 @@ impl Rows {
     }
 
     fn finish(&mut self) -> anyhow::Result<()> {
-        self.writer()
-            .and_then(|mut writer| writer.flush())
+        unless_unread(self.writer().and_then(|mut writer| writer.flush()))
             .with_context(|| cannot_write(&self.path))
     }
 }

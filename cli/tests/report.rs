@@ -92,6 +92,17 @@ fn an_output_that_cannot_or_must_not_be_written_is_refused() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_full_disk_is_named() {
+    let folder = Folder::new();
+    folder.trace("trace", 3, None);
+    for option in ["--csv", "--html"] {
+        let output = folder.run(&["report", "trace", option, "/dev/full"]);
+        assert_fails(output, 1, "cannot write /dev/full: No space left");
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_error() {
     let (folder, (reader, writer)) = (Folder::new(), std::io::pipe().unwrap());
     drop(reader);
@@ -99,4 +110,12 @@ fn a_closed_pipe_is_no_error() {
     report.arg("report").arg(folder.trace("trace", 3, None)).stdout(writer);
     let output = report.output().unwrap();
     assert_eq!((output.status.code(), &*output.stderr), (Some(0), &b""[..]));
+}
+
+#[test]
+fn a_failure_stays_one_when_nobody_reads_of_it() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut report = Command::new(env!("CARGO_BIN_EXE_castflow"));
+    assert_eq!(report.args(["report", "no/such"]).stderr(writer).status().unwrap().code(), Some(1));
 }

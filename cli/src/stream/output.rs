@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -15,6 +15,8 @@ use castflow_link::Rejected;
 use indicatif::{ProgressBar, ProgressStyle};
 use tracing_flow::{Recorder, Recording};
 use tracing_subscriber::prelude::*;
+
+use crate::console::{print, say};
 
 const TRACE: &str = "trace.pftrace";
 const FILES: [&str; 3] = [TRACE, "report.json", "report.html"];
@@ -95,7 +97,7 @@ pub(super) struct Run {
 impl Run {
     /// Writes a line to standard error. If nobody reads that any more, the run still goes on.
     pub(super) fn say(&self, line: impl Display) {
-        self.progress.suspend(|| _ = writeln!(io::stderr(), "{line}"));
+        self.progress.suspend(|| say(format_args!("{line}")));
     }
 
     pub(super) fn say_rejected(&self, Rejected { altered, replayed, .. }: Rejected) {
@@ -138,20 +140,20 @@ impl Run {
                 _ = fs::remove_dir(folder);
             }
             outcome?;
-            _ = writeln!(io::stderr(), "Nothing was streamed, so there is no report.");
+            say("Nothing was streamed, so there is no report.");
             return Ok(ExitCode::SUCCESS);
         }
         let saved = report
             .save(&folder)
             .with_context(|| format!("cannot write the report into {}", folder.display()));
-        let printed = writeln!(io::stdout(), "{report}");
+        let printed = print(format_args!("{report}\n"));
         if recorded.is_ok() && saved.is_ok() {
             let (trace, page) = (trace.display(), folder.join("report.html"));
-            _ = writeln!(io::stderr(), "Trace:  {trace} (open it at https://ui.perfetto.dev)");
-            _ = writeln!(io::stderr(), "Report: {} and report.json", page.display());
+            say(format_args!("Trace:  {trace} (open it at https://ui.perfetto.dev)"));
+            say(format_args!("Report: {} and report.json", page.display()));
         }
         outcome.and(recorded.map_err(Into::into)).and(saved)?;
-        Ok(printed.map(|()| ExitCode::SUCCESS)?)
+        printed.map(|()| ExitCode::SUCCESS)
     }
 }
 

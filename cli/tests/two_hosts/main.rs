@@ -5,6 +5,8 @@
 mod namespaces;
 #[path = "../running/mod.rs"]
 mod running;
+#[cfg(target_os = "linux")]
+mod soak;
 
 use std::net::UdpSocket;
 use std::time::Duration;
@@ -111,5 +113,18 @@ fn a_session_outlives_a_short_stop_of_either_end() {
     for mut end in ends {
         end.exits(0, "Trace: ");
         assert!(end.report("video")["smoothness"]["frozen_frames"].as_u64() >= Some(2));
+    }
+}
+
+#[test]
+fn an_end_that_was_stopped_for_too_long_says_so_and_completes_its_files() {
+    let ([receiver, sender], [other_receiver, other_sender]) = (streaming(), streaming());
+    let pairs = [(sender, receiver), (other_receiver, other_sender)];
+    pairs.iter().for_each(|(stopped, _)| stopped.signal("STOP"));
+    for (mut stopped, mut running) in pairs {
+        running.exits(1, "nothing was heard");
+        stopped.signal("CONT");
+        stopped.exits(1, "the other end");
+        assert!(stopped.report("video")["frames"]["played"].as_u64() > Some(0));
     }
 }
