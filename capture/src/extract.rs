@@ -137,17 +137,15 @@ impl<F: FnMut(Ssrc, FrameId, &[u8]) -> io::Result<()>> Sink for Decrypting<F> {
         }
         if first_id.is_none() {
             // The cipher is its own inverse, so this undoes the guess.
-            let mut encrypted = Vec::from(bytes);
-            wanted.cipher.apply(id, 0, &mut encrypted);
+            wanted.cipher.apply(id, 0, &mut bytes);
             let is_key = seen.header.is_some_and(|header| header.key);
-            wanted.first_id = is_key.then(|| wanted.search(id, &encrypted)).flatten();
+            wanted.first_id = is_key.then(|| wanted.search(id, &bytes)).flatten();
             let Some(before) = wanted.first_id else {
                 wanted.counts.unnumbered += 1;
                 return Ok(());
             };
             id = id + before;
-            wanted.cipher.apply(id, 0, &mut encrypted);
-            bytes = encrypted.into();
+            wanted.cipher.apply(id, 0, &mut bytes);
         }
         wanted.counts.frames += 1;
         (self.each)(ssrc, id, &bytes)

@@ -1,11 +1,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use bytes::Bytes;
 use castflow_wire::{FrameCipher, FrameId, MAX_FRAME_BYTES, Parity, RtpPacket};
-
-/// The most that is set aside on a header's word alone. Larger frames grow as they arrive.
-const MAX_RESERVED: usize = 256 << 10;
 
 /// What a frame's packet 0 says of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,14 +37,21 @@ pub struct Assembly {
 impl Assembly {
     /// An empty assembly for the frame that `packet` is part of. [`add`](Self::add) that too.
     pub fn new(packet: &RtpPacket<'_>) -> Self {
+        Self::in_buffer(packet, |_| Vec::new())
+    }
+
+    /// As [`new`](Self::new), in the empty buffer that `buffer_for` gives for the frame's likely size.
+    pub(crate) fn in_buffer(
+        packet: &RtpPacket<'_>,
+        buffer_for: impl FnOnce(usize) -> Vec<u8>,
+    ) -> Self {
         let packets = usize::from(packet.last_packet) + 1;
-        let reserved = (packets * packet.payload.len()).min(MAX_RESERVED);
         Self {
             timestamp: packet.timestamp,
             packets,
             header: None,
             parity: None,
-            bytes: Vec::with_capacity(reserved),
+            bytes: buffer_for(packets * packet.payload.len()),
             pieces: Vec::with_capacity(packets.min(256)),
             seen: vec![0; (2 * packets + 8).div_ceil(64)],
             own_packets: 0,
@@ -154,7 +157,7 @@ impl Assembly {
     }
 
     /// The decrypted frame, if it is complete.
-    pub fn decrypt(mut self, id: FrameId, cipher: &FrameCipher) -> Option<Bytes> {
+    pub fn decrypt(mut self, id: FrameId, cipher: &FrameCipher) -> Option<Vec<u8>> {
         if !self.is_complete() {
             return None;
         } else if !self.in_order && self.restored.is_none() {
@@ -163,12 +166,8 @@ impl Assembly {
             self.pieces[..self.packets].iter().for_each(|(_, at)| ordered.extend(self.piece(at)));
             self.bytes = ordered;
         }
-        // A frame is counted by its length from here on, so it may not hold much more.
-        if self.bytes.capacity() > self.bytes.len() / 8 * 9 + 64 {
-            self.bytes.shrink_to_fit();
-        }
         cipher.apply(id, 0, &mut self.bytes);
-        Some(self.bytes.into())
+        Some(self.bytes)
     }
 }
 
@@ -198,7 +197,7 @@ mod tests {
     /// The bytes as they travelled.
     fn assembled(assembly: Assembly) -> Vec<u8> {
         let cipher = FrameCipher::new(&FrameKeys::random());
-        let mut bytes = assembly.decrypt(FrameId::FIRST, &cipher).unwrap().to_vec();
+        let mut bytes = assembly.decrypt(FrameId::FIRST, &cipher).unwrap();
         cipher.apply(FrameId::FIRST, 0, &mut bytes);
         bytes
     }

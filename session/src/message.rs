@@ -17,6 +17,7 @@ use crate::error::lost;
 /// One message of the control channel. Embedders have no need of it; tools that test peers do.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "only one exists at a time")]
 pub enum ControlMessage {
     /// The sender's first, as JSON.
     Offer(Offer),

@@ -49,7 +49,7 @@ impl Frame {
         now: Timestamp,
         overtaken: bool,
     ) -> Self {
-        let assembly = Assembly::new(&RtpPacket { payload: &[], ..*packet });
+        let assembly = Assembly::new(packet);
         Self {
             id,
             time,

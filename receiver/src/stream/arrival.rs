@@ -93,7 +93,7 @@ impl Stream {
     ) -> bool {
         let (useful, whole) = self.window.update(id, |slot| {
             if matches!(slot, Slot::Unseen) {
-                *slot = Slot::Partial(Assembly::new(packet));
+                *slot = Slot::Partial(Assembly::in_buffer(packet, |len| self.spares.take(len)));
             }
             let Slot::Partial(assembly) = slot else { return (false, None) };
             (assembly.add(packet), assembly.is_complete().then(|| std::mem::take(slot)))
@@ -121,6 +121,7 @@ impl Stream {
         let Some((header, payload)) = header.zip(assembly.decrypt(id, &self.cipher)) else {
             return;
         };
+        let payload = self.spares.lend(payload);
         if recovered > 0 {
             self.trace(id).repair(Repair::Recovered, recovered as u32, now);
             self.recovered += recovered as u64;

@@ -8,6 +8,7 @@ mod jitter_buffer;
 mod player;
 mod reception;
 mod references;
+mod spares;
 mod trains;
 mod window;
 
@@ -28,6 +29,7 @@ use self::gaps::Gaps;
 use self::jitter_buffer::JitterBuffer;
 use self::player::{Held, Player};
 use self::reception::Reception;
+use self::spares::Spares;
 use self::trains::Trains;
 use self::window::Window;
 use crate::playout::Playout;
@@ -52,6 +54,7 @@ pub(crate) struct Stream {
     cipher: FrameCipher,
     state: State,
     window: Window,
+    spares: Spares,
     buffer: JitterBuffer,
     player: Player,
     reception: Reception,
@@ -99,6 +102,7 @@ impl Stream {
             cipher: FrameCipher::new(&config.offer.keys),
             state: State::Open,
             window: Window::new(),
+            spares: Spares::default(),
             buffer: JitterBuffer::new(flow),
             player: Player::new(flow),
             reception: Reception::default(),
