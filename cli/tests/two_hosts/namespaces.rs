@@ -11,6 +11,8 @@ use tracing_flow::{Step, Timestamp};
 use crate::running::{CASTFLOW, Running};
 
 const PERFETTO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/perfetto-check");
+const ANY_TRACE: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../tracing-flow/tests/stored/v1.pftrace");
 
 const ONE_WAY: Duration = Duration::from_millis(10);
 
@@ -37,8 +39,9 @@ const NETWORK: &str = "
 fn flows_cross_between_hosts_whose_clocks_are_hours_apart() {
     if std::env::var_os(INSIDE).is_none() {
         // Its first run installs it, for which it needs this namespace's network.
-        let empty = tempfile::NamedTempFile::new().unwrap();
-        Command::new(PERFETTO).arg("query").arg(empty.path()).arg("select 1").output().unwrap();
+        let installed =
+            Command::new(PERFETTO).args(["query", ANY_TRACE, "select 1"]).output().unwrap();
+        assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
         let mut again = Command::new("unshare");
         again.args(["--net", "--mount"]).arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
         again.args(["--ignored", "--nocapture", "--exact", thread::current().name().unwrap()]);
