@@ -21,6 +21,9 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
+/// In 3214, the sound's parity takes all that the pacer allows.
+const ONCE_FAILED: [u64; 1] = [3214];
+
 /// Names the seed of a run that panics.
 struct Seed(u64);
 
@@ -102,7 +105,7 @@ fn ride_out(scenario: Scenario) -> Rig {
 
 #[test]
 fn the_stream_recovers_from_any_mix_of_faults() {
-    for seed in seeds(150).map(Seed) {
+    for seed in seeds(150).chain(ONCE_FAILED).map(Seed) {
         let scenario = foul_weather(seed.0);
         let expected = 2.0 * scenario.fps.hz();
         let rig = ride_out(scenario);

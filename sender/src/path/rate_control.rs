@@ -85,7 +85,7 @@ pub(crate) struct RateControl {
     /// Below 1 only while even the least share is too much, as when many flows compete.
     restraint: f64,
     review: Review,
-    /// What the embedder has been enqueuing, with headers.
+    /// What the embedder has been enqueuing, with headers and parity.
     load: Bitrate,
 }
 

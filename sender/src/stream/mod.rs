@@ -178,7 +178,7 @@ impl Stream {
         if self.wants_parity && path.rate.has_room_for_parity() {
             layout.parity = path.loss.parity_for(layout.packets);
         }
-        path.rate.on_enqueued(layout.wire_bytes(layout.packets));
+        path.rate.on_enqueued(layout.wire_bytes(layout.packets + layout.parity));
         let (rtp_time, jumped) = self.clock.stamp(&frame);
         self.reports.due |= jumped;
         if key && !self.extended && self.is_video() {
