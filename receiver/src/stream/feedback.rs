@@ -68,8 +68,9 @@ impl Stream {
             return;
         }
         batch.push(|out| self.write_feedback(now, playout, out));
-        let Reporting { owed, sent_at, counter, .. } = &mut self.reporting;
-        (*owed, *sent_at, *counter) = (false, Some(now), counter.wrapping_add(1));
+        let Reporting { owed, sent_at, counter, log, .. } = &mut self.reporting;
+        // When frames stop, feedback is rare, and the log of the last ones may not fit one datagram.
+        (*owed, *sent_at, *counter) = (!log.is_empty(), Some(now), counter.wrapping_add(1));
 
         let round_trip = playout.clock.round_trip().unwrap_or(USUAL_ROUND_TRIP);
         let mut asked: Vec<(FrameId, u32)> = Vec::new();
