@@ -33,7 +33,7 @@ impl<W: Write> CsvWriter<W> {
         let header =
             LEADING.map(String::from).into_iter().chain(times.map(|it| format!("{it}_ms")));
         let trailing = FACTS.map(Fact::name).into_iter().chain(TRAILING).map(String::from);
-        out.write_record(header.chain(trailing))?;
+        out.write_record(header.chain(trailing)).map_err(io_error)?;
         Ok(Self { out, cell: String::new() })
     }
 
@@ -67,7 +67,7 @@ impl<W: Write> CsvWriter<W> {
         self.number(record.frames_delay.map(millis))?;
         self.text(record.cause.as_deref())?;
         self.text(record.evidence.as_deref())?;
-        Ok(self.out.write_record(None::<&str>)?)
+        self.out.write_record(None::<&str>).map_err(io_error)
     }
 
     /// Writes what is still buffered.
@@ -78,7 +78,7 @@ impl<W: Write> CsvWriter<W> {
     fn number(&mut self, number: Option<impl Display>) -> io::Result<()> {
         self.cell.clear();
         number.iter().try_for_each(|it| write!(self.cell, "{it}")).map_err(io::Error::other)?;
-        Ok(self.out.write_field(&self.cell)?)
+        self.out.write_field(&self.cell).map_err(io_error)
     }
 
     /// A spreadsheet takes a cell that begins with an apostrophe for text, and not for a formula.
@@ -86,9 +86,18 @@ impl<W: Write> CsvWriter<W> {
         let text = text.unwrap_or_default();
         let formula =
             text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-        Ok(match formula {
+        match formula {
             true => self.out.write_field(format!("'{text}")),
             false => self.out.write_field(text),
-        }?)
+        }
+        .map_err(io_error)
+    }
+}
+
+/// `csv`'s own conversion hides the kind, by which callers tell a closed pipe from a full disk.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.kind() {
+        csv::ErrorKind::Io(cause) => io::Error::new(cause.kind(), error),
+        _ => error.into(),
     }
 }

@@ -84,6 +84,10 @@ impl Stages {
             let rank = passed.step.rank();
             let stage = rank.and_then(|rank| self.by_rank[rank]).unwrap_or_else(|| {
                 let stage = self.find_or_add(passed.name, rank, spent.last().map(|it| it.stage));
+                // Where the jitter buffer is not marked, its wait makes up most of the next stage.
+                if rank.is_some() && spent.last().is_some_and(|it| it.step == Step::Complete) {
+                    self.all[stage].role = Role::Wait;
+                }
                 rank.into_iter().for_each(|rank| self.by_rank[rank] = Some(stage));
                 stage
             });

@@ -87,7 +87,7 @@ fn flawless_runs_report_no_cause() {
             );
         }
         (stale, all) =
-            (stale + video.frame_budget.unwrap().stale_frames, all + video.frames.played);
+            (stale + video.frame_budget.unwrap().stale_frames.unwrap(), all + video.frames.played);
         flawed.extend(video.delayed.first().map(|it| (seed, it.frame, it.evidence.clone())));
     }
     println!(

@@ -10,7 +10,7 @@ use castflow_sender::{Frame, SenderConfig, SenderMachine};
 use castflow_testbed::{MS, at, recorded};
 use castflow_wire::{Answer, FrameKeys, Negotiated, Offer, StreamOffer};
 use tracing::subscriber::{NoSubscriber, with_default};
-use tracing_flow::{Recorder, Timestamp};
+use tracing_flow::{Recorder, Step, Timestamp};
 
 /// A machine on another host, whose flow events never reach the recording.
 struct Device(ReceiverMachine);
@@ -68,6 +68,7 @@ fn stream(plain: bool, feedback_loss: f64, lateness: fn(i64) -> Option<Duration>
             let (now, device) = (net.receiver_now(), &mut net.receiver.machine.0);
             untraced(|| {
                 let Some(frame) = device.poll_frame(now, 0) else { return };
+                device.mark(now, 0, frame.token, Step::DecodeEnd, now).unwrap();
                 match lateness(frame.token.id().get()) {
                     Some(late) => device.played_out(now, 0, frame.token, frame.playout_time + late),
                     None => device.discard(now, 0, frame.token, DropReason::Discarded, now),
@@ -89,6 +90,14 @@ fn the_log_gives_playout_on_the_senders_clock() {
     assert!((video.stages_ms["network"].p50 - 10.0).abs() < 2.0, "{report}");
     let delayed: Vec<_> = video.delayed.iter().map(|it| it.frames_delay_s).collect();
     assert!(matches!(delayed[..], [late] if (late - 0.015).abs() < 0.002), "{report}");
+}
+
+#[test]
+fn the_wait_before_decoding_is_not_taken_for_work_or_for_staleness() {
+    let report = stream(true, 0.0, |_| Some(Duration::ZERO));
+    let budget = report.streams[0].frame_budget.as_ref().unwrap();
+    assert!(budget.stale_frames.is_none() && budget.depth == Some(1), "{report}");
+    assert!(report.streams[0].findings.concat().contains("decode and the jitter buffer"));
 }
 
 #[test]

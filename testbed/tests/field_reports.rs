@@ -102,7 +102,10 @@ fn a_stuffed_swap_chain_is_stale_and_a_paced_one_is_not() {
         let video = video(Scenario { presenting, stalls, ..fixed(50) }, 10);
         assert_eq!(causes(&video), ["render"]);
         let said = video.findings.iter().any(|it| it.contains("stale"));
-        (video.frame_budget.unwrap().stale_frames as f64 / video.frames.played as f64, said)
+        (
+            video.frame_budget.unwrap().stale_frames.unwrap() as f64 / video.frames.played as f64,
+            said,
+        )
     };
     let (stuffed, paced) =
         (stale_share(Presenting::Queued), stale_share(Scenario::default().presenting));

@@ -90,7 +90,7 @@ fn flaws(report: &Report, other: &Report, budget: &Budget) -> Vec<String> {
         (report.omitted_streams > 0).then(|| "leaves streams out".into()),
         (report.span.map_or(0.0, |span| span.from_s) < warm_up).then(|| {
             format!(
-                "includes the warm-up: give its trace, or a report made with --span {warm_up}.."
+                "includes the warm-up: give its trace, or a report made with `--span {warm_up}..`"
             )
         }),
     ]);
@@ -152,7 +152,10 @@ impl Pair<'_> {
     fn compare(mut self) {
         let Self { before, after, budget, .. } = self;
         // The percentiles of a stage that few frames have are chance.
-        let works = |name: &str, count| Role::of(name) != Role::Wait && count >= budget.min_frames;
+        let works = |name: &str, count| {
+            let waits = Role::of(name) == Role::Wait || after.includes_jitter_buffer(name);
+            !waits && count >= budget.min_frames
+        };
         self.distributions(
             "stages_ms",
             [&before.stages_ms, &after.stages_ms],

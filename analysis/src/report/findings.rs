@@ -10,8 +10,11 @@ pub(crate) fn of(stream: &StreamReport) -> Vec<String> {
     let mut said = Vec::new();
     match (&stream.smoothness, &stream.audio) {
         (Some(smoothness), _) => stutter(stream, smoothness, &mut said),
-        (_, Some(audio)) => sound(audio, &mut said),
         _ if stream.frames.captured == 0 => said.push("No frame was recorded.".into()),
+        _ if stream.frames.played == 0 && stream.frames.unfinished < stream.frames.captured / 2 => {
+            said.push("No frame played: they were dropped or cancelled on the way.".into());
+        }
+        (_, Some(audio)) => sound(audio, stream.frames.unfinished, &mut said),
         _ => said.push("Too few frames were seen to play for smoothness to be known.".into()),
     }
     let end_to_end = stream.latency_ms.get("end_to_end").filter(|_| stream.audio.is_none());
@@ -21,9 +24,12 @@ pub(crate) fn of(stream: &StreamReport) -> Vec<String> {
         .max_by(|a, b| (a.1.p50 * a.1.count as f64).total_cmp(&(b.1.p50 * b.1.count as f64)));
     if let (Some(all), Some((stage, part))) = (end_to_end, longest) {
         let (all, part) = (time(all.p50), time(part.p50));
-        said.push(format!("A typical frame took {all}, and spent longest in {stage}: {part}."));
+        let also = if stream.includes_jitter_buffer(stage) { " and the jitter buffer" } else { "" };
+        said.push(format!(
+            "A typical frame took {all}, and spent longest in {stage}{also}: {part}."
+        ));
     }
-    let stale = stream.frame_budget.as_ref().map_or(0, |budget| budget.stale_frames);
+    let stale = stream.frame_budget.as_ref().and_then(|budget| budget.stale_frames).unwrap_or(0);
     if stale > stream.frames.played / 10 {
         said.push(format!(
             "{} of the frames were stale: on cadence, but a refresh or more later than they \
@@ -110,11 +116,14 @@ fn advice(cause: &str, keys: bool, loss: bool) -> String {
     advice.into()
 }
 
-fn sound(audio: &Audio, said: &mut Vec<String>) {
+fn sound(audio: &Audio, unfinished: u64, said: &mut Vec<String>) {
     said.push(match audio.gaps {
         0 => "Sound played without a gap.".into(),
         gaps => format!("Sound had {}, {} in all.", counted(gaps, "gap"), time(audio.gaps_s * 1e3)),
     });
+    if unfinished > 0 {
+        said.push(format!("What became of {} is unknown.", counted(unfinished, "frame")));
+    }
     if let Some(skew) = audio.skew_ms.filter(|skew| skew.p50.abs() > NOTICEABLE_SKEW) {
         let side = if skew.p50 > 0.0 { "behind" } else { "ahead of" };
         said.push(format!("It ran {} {side} the picture.", time(skew.p50.abs())));

@@ -133,7 +133,8 @@ pub struct FrameBudget {
     /// Frames between capture and playout, as each was captured.
     pub frames_in_flight: Distribution,
     /// Frames that came on cadence, but at least a refresh later than they could have.
-    pub stale_frames: u64,
+    /// It is unknown for a receiver that records neither deadlines nor its jitter buffer.
+    pub stale_frames: Option<u64>,
     /// Each working stage against the period.
     pub stages: IndexMap<String, StageLoad>,
     /// How many frames must be in flight for their work and travel alone.

@@ -182,3 +182,10 @@ pub(crate) struct Charts {
     /// Each end-to-end latency in milliseconds, with how many frames had it.
     pub(crate) latencies: Vec<(f64, u64)>,
 }
+
+impl StreamReport {
+    /// Whether `stage` holds the wait of a jitter buffer that was not marked.
+    pub(crate) fn includes_jitter_buffer(&self, stage: &str) -> bool {
+        self.absorbed.get("jitter_buffer").is_some_and(|absorber| absorber == stage)
+    }
+}

@@ -197,7 +197,7 @@ impl StreamReport {
         let it = self.frame_budget.as_ref()?;
         Some(joined([
             Some(format!("{} presented of {} expected", it.frames_presented, it.frames_expected)),
-            Some(format!("{} stale", it.stale_frames)),
+            it.stale_frames.map(|frames| format!("{frames} stale")),
             it.refreshes_consumed
                 .map(|it| format!("{} refreshes from capture to playout", figure(it.p50))),
         ]))

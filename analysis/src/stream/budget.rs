@@ -30,7 +30,7 @@ pub(crate) struct BudgetMeter {
     landings: BinaryHeap<Reverse<Timestamp>>,
     presented: u64,
     expected: f64,
-    stale: u64,
+    stale: Option<u64>,
     pacing: [[u64; 6]; 4],
 }
 
@@ -51,8 +51,10 @@ impl BudgetMeter {
         }
         self.landings.push(Reverse(played));
         self.in_flight.add(self.landings.len() as f64);
-        let stale = needless_wait(frame, spent) >= STALE_AFTER * rates.tick_ms();
-        self.stale += u64::from(on_cadence && stale);
+        if let Some(waited) = needless_wait(frame, spent) {
+            let stale = on_cadence && waited >= STALE_AFTER * rates.tick_ms();
+            *self.stale.get_or_insert(0) += u64::from(stale);
+        }
 
         let Some(period) = rates.refresh else { return };
         let since = |at: Timestamp| (played - at).div_duration_f64(period);
@@ -120,15 +122,19 @@ impl BudgetMeter {
 }
 
 /// Milliseconds for which a played frame was both due and could have been ready.
-fn needless_wait(frame: &Timeline, spent: &[Spent]) -> f64 {
+fn needless_wait(frame: &Timeline, spent: &[Spent]) -> Option<f64> {
     let due = frame.facts.time(Fact::Due);
-    // Where no deadline was recorded, the jitter buffer's wait stands for it.
+    // Where no deadline was recorded, the jitter buffer's wait stands for it. With neither, nothing
+    // says how much of a receiver's waiting was meant.
+    if due.is_none() && frame.at(Step::Complete).is_some() {
+        frame.at(Step::Ready)?;
+    }
     let deliberate = |spent: &Spent| due.is_none() && spent.step == Step::Ready;
     // Waits on the way to the receiver are not the player's to drain.
     let in_player = spent.iter().rev().take_while(|spent| spent.step != Step::Complete);
     let waits = in_player.filter(|spent| spent.role == Role::Wait && !deliberate(spent));
     let waited: f64 = waits.map(|spent| spent.millis).sum();
-    due.map_or(waited, |due| waited.min(millis_between(due, frame.end())))
+    Some(due.map_or(waited, |due| waited.min(millis_between(due, frame.end()))))
 }
 
 /// Milliseconds by which a frame could have arrived later and still been ready when it was due.

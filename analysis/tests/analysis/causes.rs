@@ -111,7 +111,7 @@ fn a_display_that_misses_a_refresh_for_no_visible_reason_is_unknown() {
         }
     });
     assert_eq!(causes(&video), ["unknown"]);
-    assert_eq!(video.frame_budget.unwrap().stale_frames, 99);
+    assert_eq!(video.frame_budget.unwrap().stale_frames, Some(99));
 }
 
 #[test]

@@ -36,7 +36,7 @@ fn the_frame_budget_counts_refreshes_and_names_the_deepest_stage() {
     let budget = video.frame_budget.unwrap();
     assert_near(budget.refreshes_consumed.unwrap().p50, 3.0, 0.01);
     assert_eq!(
-        (budget.frames_presented, budget.frames_expected, budget.stale_frames),
+        (budget.frames_presented, budget.frames_expected, budget.stale_frames.unwrap()),
         (119, 119, 0)
     );
     assert_near(budget.frames_in_flight.p50, 3.0, 0.01);
@@ -56,7 +56,7 @@ fn frames_on_cadence_but_two_refreshes_late_are_stale_and_show_in_the_histograms
             script.frame(&steps).fact(Fact::Requested, at(start + PERIOD).nanos());
         }
     });
-    assert_eq!((delay(&video), video.frame_budget.unwrap().stale_frames), (0.0, 100));
+    assert_eq!((delay(&video), video.frame_budget.unwrap().stale_frames), (0.0, Some(100)));
     let pacing = video.pacing.unwrap();
     assert_eq!(pacing.render_to_present, Some([0, 0, 100, 0, 0, 0]));
     assert_eq!(pacing.requested_to_present, Some([0, 0, 100, 0, 0, 0]));
