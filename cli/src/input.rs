@@ -7,16 +7,24 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use castflow_analysis::Analysis;
 use castflow_capture::{Summary, is_capture, record};
+use flate2::bufread::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::TempPath;
 use tracing_flow::{Host, OfflineRecording, TraceEnd, read_trace, read_traces};
 
-/// Opens `path` behind a progress bar, which shows only on a terminal.
-pub(crate) fn open(path: &Path) -> anyhow::Result<BufReader<impl Read + Send + use<>>> {
+/// Opens `path` behind a progress bar, which shows only on a terminal. A capture that Wireshark has
+/// compressed is unpacked.
+pub(crate) fn open(path: &Path) -> anyhow::Result<Box<dyn BufRead + Send>> {
+    anyhow::ensure!(!path.is_dir(), "it is a folder: name a file in it, such as trace.pftrace");
     let file = File::open(path)?;
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;
     let bar = ProgressBar::new(file.metadata()?.len()).with_style(style);
-    Ok(BufReader::new(bar.with_finish(ProgressFinish::AndClear).wrap_read(file)))
+    let mut file = BufReader::new(bar.with_finish(ProgressFinish::AndClear).wrap_read(file));
+    let mut magic = [0; 4];
+    if MultiGzDecoder::new(file.fill_buf()?).read_exact(&mut magic).is_ok() && is_capture(&magic) {
+        return Ok(Box::new(BufReader::new(MultiGzDecoder::new(file))));
+    }
+    Ok(Box::new(file))
 }
 
 pub(crate) fn cannot_read(path: &Path) -> String {
@@ -30,7 +38,9 @@ pub(crate) fn analyse(files: &[PathBuf], analysis: &Analysis) -> anyhow::Result<
         [path] => analyse_one(path, analysis).with_context(|| cannot_read(path))?,
         _ => {
             let traces = Traces::of(files)?;
-            traces.summaries.iter().for_each(|summary| explain(summary, analysis));
+            for (summary, path) in traces.summaries.iter().zip(files) {
+                explain(summary, &format!("{}: ", path.display()), analysis);
+            }
             read_traces(&traces.paths, &mut analysis.clone())?
         }
     };
@@ -48,12 +58,12 @@ fn analyse_one(path: &Path, analysis: &Analysis) -> anyhow::Result<TraceEnd> {
     let mut recording = OfflineRecording::new(Host::local(), 0).observer(&mut observer);
     let summary = record(file, &mut recording)?;
     recording.finish()?;
-    explain(&summary, analysis);
+    explain(&summary, "", analysis);
     Ok(TraceEnd::Complete)
 }
 
-fn explain(summary: &Summary, analysis: &Analysis) {
-    summary.notes().into_iter().for_each(|note| analysis.note(note));
+fn explain(summary: &Summary, source: &str, analysis: &Analysis) {
+    summary.notes().into_iter().for_each(|note| analysis.note(format!("{source}{note}")));
     if summary.is_estimate() {
         analysis.mark_estimate();
     }
@@ -73,7 +83,7 @@ impl Traces {
     pub(crate) fn of(files: &[PathBuf]) -> anyhow::Result<Self> {
         let (mut paths, mut captures) = (Vec::new(), Vec::new());
         for path in files {
-            let sniff = || anyhow::Ok(is_capture(BufReader::new(File::open(path)?).fill_buf()?));
+            let sniff = || anyhow::Ok(is_capture(open(path)?.fill_buf()?));
             let kind = if sniff().with_context(|| cannot_read(path))? {
                 &mut captures
             } else {

@@ -2,9 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use serde_json::Value;
 
 /// Runs `castflow`, and gives its standard output, or its error if it fails.
@@ -27,6 +30,12 @@ fn a_capture_of_nothing_is_refused_by_name_and_leaves_no_output() {
     {
         assert!(error.unwrap_err().contains("réseau vide.pcap: it has no Cast Streaming traffic"));
     }
+    let packed = folder.path().join("packed.pcap.gz");
+    let mut packer = GzEncoder::new(fs::File::create(&packed).unwrap(), Compression::fast());
+    packer.write_all(&header.concat()).unwrap();
+    packer.finish().unwrap();
+    assert!(castflow(&[&"report", &packed]).unwrap_err().contains("no Cast Streaming traffic"));
+    assert!(castflow(&[&"report", &folder.path()]).unwrap_err().contains("it is a folder"));
 
     let extract =
         |offer: &PathBuf| castflow(&[&"extract", &capture, &"--offer", offer, &"--out", &out]);

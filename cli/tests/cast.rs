@@ -63,6 +63,10 @@ fn our_sender_mirrors_to_our_receiver_and_learns_of_playout_from_its_log() {
     device.running.exits(0, "has ended");
     let played = |end: &Running| end.report("video")["frames"]["played"].as_u64().unwrap();
     assert!((1..=played(&device.running)).contains(&played(&sender)));
+    assert_eq!(sender.report("audio")["frames"]["unfinished"], 0);
+
+    let traces = [&sender, &device.running].map(|end| end.output("trace.pftrace"));
+    Running::start(Command::new(CASTFLOW).arg("report").args(traces)).exits(1, "two accounts");
 }
 
 #[test]

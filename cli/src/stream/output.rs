@@ -158,7 +158,7 @@ impl Run {
 }
 
 fn live_figures(analysis: &Analysis) -> String {
-    let Some(video) = analysis.live_video() else { return "waiting for frames".into() };
+    let Some(video) = analysis.live_video() else { return "waiting for the first figures".into() };
     let millis = |span: Option<Duration>| {
         span.map_or("unknown".into(), |span| format!("{:.1} ms", span.as_secs_f64() * 1e3))
     };

@@ -18,10 +18,10 @@ use super::output::{OutputArgs, Run};
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// Where to listen. For other hosts to reach it, use 0.0.0.0:7400 and open that UDP port
-    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:0")]
+    #[arg(long, value_name = "ADDR:PORT", default_value = "127.0.0.1:0", value_parser = address)]
     listen: SocketAddr,
     /// Put this address in the invite in place of the host's own, as behind NAT. May be repeated
-    #[arg(long, value_name = "ADDR:PORT", conflicts_with = "cast")]
+    #[arg(long, value_name = "ADDR:PORT", conflicts_with = "cast", value_parser = address)]
     advertise: Vec<SocketAddr>,
     /// Exit after one session
     #[arg(long)]
@@ -47,6 +47,10 @@ pub(crate) struct Args {
     display: DisplayArgs,
     #[command(flatten)]
     output: OutputArgs,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().or(Err("give an IP address and a port, such as 0.0.0.0:7400 or [::1]:7400"))
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {

@@ -43,6 +43,12 @@ pub enum MergeError {
         .0.display(), .1.display()
     )]
     NoClockSamples(PathBuf, PathBuf),
+    /// Two hosts claim one end of a stream, as a device's event log and its own trace do.
+    #[error(
+        "the traces give two accounts of one receiver: a sender's trace of a plain Cast session \
+         already has its event log, so report on each trace alone"
+    )]
+    TwoAccounts,
     /// There are none, or too many.
     #[error("from 1 to {MAX_TRACES} traces can be merged, and not {0}")]
     Count(usize),

@@ -71,6 +71,14 @@ impl Survey {
         Ok(Self { path: path.into(), header, clock, start, streams, end, frames })
     }
 
+    /// Whether it has another host than `streams` do for the receiver of one of them.
+    fn contradicts(&self, streams: &BTreeMap<StreamKey, Known>) -> bool {
+        let receiver = |known: &Known| known.hosts[Side::Receiver as usize].map(|host| host.id);
+        let differs =
+            |(key, own)| receiver(own).is_some_and(|it| Some(it) != receiver(&streams[key]));
+        self.streams.iter().any(differs)
+    }
+
     fn is_related_to(&self, other: &Self) -> bool {
         self.header == other.header || self.streams.keys().any(|it| other.streams.contains_key(it))
     }
@@ -127,6 +135,9 @@ impl Plan {
             return Err(MergeError::Unrelated(first, other));
         }
         let streams = gather(&traces);
+        if traces.iter().any(|trace| trace.contradicts(&streams)) {
+            return Err(MergeError::TwoAccounts);
+        }
         let offsets = Offsets::find(traces[0].clock, &streams);
         if let Some((first, other)) =
             traces.iter().find(|it| offsets.of(it.clock).is_none()).map(pair)
