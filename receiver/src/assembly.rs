@@ -20,6 +20,8 @@ pub struct Assembly {
     timestamp: u32,
     packets: usize,
     header: Option<Header>,
+    /// Whether the first packet to come said that it is a key frame, which only packet 0 must.
+    pub(crate) seems_key: bool,
     parity: Option<Parity>,
     /// Payloads in the order of arrival, which is nearly always the right one already.
     bytes: Vec<u8>,
@@ -50,6 +52,7 @@ impl Assembly {
             timestamp: packet.timestamp,
             packets,
             header: None,
+            seems_key: packet.key,
             parity: None,
             bytes: buffer_for(packets * packet.payload.len()),
             pieces: Vec::with_capacity(packets.min(256)),

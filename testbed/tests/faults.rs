@@ -21,9 +21,6 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
     from.parse().unwrap()..to.parse().unwrap()
 }
 
-/// In 3214, the sound's parity takes all that the pacer allows.
-const ONCE_FAILED: [u64; 1] = [3214];
-
 /// Names the seed of a run that panics.
 struct Seed(u64);
 
@@ -105,7 +102,8 @@ fn ride_out(scenario: Scenario) -> Rig {
 
 #[test]
 fn the_stream_recovers_from_any_mix_of_faults() {
-    for seed in seeds(150).chain(ONCE_FAILED).map(Seed) {
+    // With 3214, the sound's parity could take all that the pacer allows.
+    for seed in seeds(150).chain([3214]).map(Seed) {
         let scenario = foul_weather(seed.0);
         let expected = 2.0 * scenario.fps.hz();
         let rig = ride_out(scenario);
@@ -142,7 +140,8 @@ fn the_trace_accounts_for_every_frame() {
 
 #[test]
 fn no_path_causes_a_lasting_stall_or_runaway_retransmission() {
-    for seed in seeds(40).map(Seed) {
+    // With 5076, more is missing than one datagram can ask for.
+    for seed in seeds(40).chain([5076]).map(Seed) {
         let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed.0);
         let (round_trip, loss) = (log_uniform(random, 1.0, 200.0), random.random_range(0.0..0.2));
         let network =

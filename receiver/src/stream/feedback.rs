@@ -95,15 +95,11 @@ impl Stream {
             PictureLoss { receiver, sender }.write(out);
         }
         let complete = self.window.slots().filter(|(_, slot)| slot.complete().is_some());
-        Feedback::write(
-            out,
-            (receiver, sender),
-            self.window.checkpoint(),
-            playout.delay(self.fixed_delay),
-            self.reporting.counter,
-            self.gaps.nacks(&self.window),
-            complete.map(|(id, _)| id),
-        );
+        let (checkpoint, acks) = (self.window.checkpoint(), complete.map(|(id, _)| id));
+        let (delay, counter) = (playout.delay(self.fixed_delay), self.reporting.counter);
+        self.gaps.ask(&self.window, |nacks| {
+            Feedback::write(out, (receiver, sender), checkpoint, delay, counter, nacks, acks);
+        });
         if self.extended {
             Arrivals::write(out, receiver, self.reception.loss_runs, self.trains.ended.drain(..));
         }

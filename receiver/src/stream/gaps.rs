@@ -31,6 +31,8 @@ pub(super) struct Gaps {
     ripe: Position,
     /// Whatever is missing before this has been asked for.
     asked: Position,
+    /// Where the next request begins, if the last did not fit its datagram.
+    resume: Position,
     /// Gaps that may yet be filled by overtaken packets: until when, and where they end.
     ripening: VecDeque<(Timestamp, Position)>,
     /// When the furthest packet came, and the usual time between those of one frame.
@@ -50,6 +52,7 @@ impl Gaps {
             expected: START,
             ripe: START,
             asked: START,
+            resume: START,
             ripening: VecDeque::new(),
             advanced_at: Timestamp::MIN,
             spacing: Duration::ZERO,
@@ -124,12 +127,29 @@ impl Gaps {
         from < self.ripe && self.nacks_from(from, window).next().is_some()
     }
 
-    /// What to ask for, in order.
-    pub(super) fn nacks<'a>(&self, window: &'a Window) -> impl Iterator<Item = Nack> + use<'a> {
-        self.nacks_from(START, window)
+    /// Gives `write` what to ask for, in order. What it has no room for comes first the next time,
+    /// or a key frame does: the sender may have given up on all before it, and cannot say so.
+    pub(super) fn ask(
+        &mut self,
+        window: &Window,
+        write: impl FnOnce(&mut dyn Iterator<Item = Nack>),
+    ) {
+        let has_more = self.resume > START && self.nacks_from(self.resume, window).next().is_some();
+        let from = if has_more { self.resume } else { START };
+        let (mut nacks, mut last_taken) = (self.nacks_from(from, window), None);
+        write(&mut std::iter::from_fn(|| {
+            last_taken = nacks.next();
+            last_taken
+        }));
+        self.resume = last_taken.map_or(START, |unwritten| {
+            let keys =
+                window.slots().filter(|(_, it)| matches!(it, Slot::Partial(it) if it.seems_key));
+            keys.map(|(id, _)| (id, 0)).fold(position(unwritten), Position::max)
+        });
     }
 
-    /// It skips ahead to `from`, since a few packets can claim that millions are missing before it.
+    /// What is missing at `from` or later. It skips ahead to there, since a few packets can claim
+    /// that millions are missing before it.
     fn nacks_from<'a>(
         &self,
         from: Position,
@@ -159,7 +179,8 @@ impl Gaps {
         first_time: impl FnMut(Nack),
     ) {
         let interval = (round_trip / 4).max(MIN_REPEAT) * (1 << (self.repeats / 8).min(8));
-        self.repeat_at = self.nacks(window).next().map(|_| now + interval.min(MAX_REPEAT));
+        self.repeat_at =
+            self.nacks_from(START, window).next().map(|_| now + interval.min(MAX_REPEAT));
         if self.asked < self.ripe {
             let asked = std::mem::replace(&mut self.asked, self.ripe);
             self.nacks_from(asked, window).for_each(first_time);
