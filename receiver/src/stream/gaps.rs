@@ -84,7 +84,8 @@ impl Gaps {
         }
         // Parity follows a frame at once, so its gaps wait to see whether that fills them.
         let awaits_parity = self.protected.is_some_and(|protected| id - protected < 4);
-        let last = packet.parity.is_some_and(|parity| parity.index + 1 == parity.count);
+        let last =
+            packet.parity.is_some_and(|parity| parity.count.checked_sub(1) == Some(parity.index));
         let ends = match awaits_parity {
             true if last => Some((id + 1, 0)),
             true => (id > self.expected.0).then_some((id, 0)),
@@ -192,5 +193,33 @@ fn position(nack: Nack) -> Position {
     match nack.missing {
         Missing::Packet(place) => (nack.frame, place.into()),
         Missing::WholeFrame => (nack.frame, 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use castflow_wire::{Parity, Ssrc};
+
+    use super::*;
+
+    #[test]
+    fn the_highest_parity_index_does_not_end_a_frame() {
+        let packet = RtpPacket {
+            payload_type: 101,
+            sequence: 0,
+            timestamp: 0,
+            ssrc: Ssrc(1),
+            key: true,
+            frame: 0,
+            packet: 0,
+            last_packet: 0,
+            reference: 0,
+            playout_delay: None,
+            parity: Some(Parity { index: u16::MAX, count: 0, frame_len: 0 }),
+            payload: &[],
+        };
+        let (mut gaps, position) = (Gaps::new(), (FrameId::FIRST, 1 << 16));
+        gaps.on_packet(Timestamp::default(), position, &packet, Duration::ZERO);
+        assert_eq!(gaps.expected.0, FrameId::FIRST);
     }
 }
