@@ -9,10 +9,11 @@ mod running;
 mod soak;
 
 use std::net::UdpSocket;
+use std::process::Command;
 use std::time::Duration;
 
 use castflow_session::Invite;
-use running::{Running, wait_until};
+use running::{CASTFLOW, Running, wait_until};
 use tracing_flow::{Outcome, Timestamp};
 
 /// Slow and long-delayed enough that a busy machine plays every frame.
@@ -24,10 +25,14 @@ fn receiver(options: &str) -> (Running, Invite) {
     (receiver, invite)
 }
 
-/// A receiver and a sender in mid-stream.
+/// A receiver and a sender in mid-stream. They ignore the hang-up that a stopped process can get
+/// when the tests run in the background.
 fn streaming() -> [Running; 2] {
-    let (receiver, invite) = receiver("--once");
-    let sender = Running::castflow(&format!("send {invite} --seconds 600 --size 160x90"));
+    let start = |arguments: &str| {
+        Running::start(Command::new("nohup").arg(CASTFLOW).args(arguments.split(' ')))
+    };
+    let mut receiver = start("receive --once");
+    let sender = start(&format!("send {} --seconds 600 --size 160x90", receiver.first_line()));
     receiver.wait_for_frames();
     sender.wait_for_frames();
     [receiver, sender]
