@@ -127,11 +127,10 @@ impl Blamer {
                 excess = excess
                     .max((spent.millis - planned.max(planned - moved) - rates.tick_ms()).min(0.0));
             }
-            let spare = frame
-                .facts
-                .time(Fact::Due)
-                .map(|due| millis_between(frame.end(), due) + spent.millis);
-            if spent.step == Step::PlayedOut && spare.is_some_and(|it| it > 2.0 * rates.tick_ms()) {
+            if spent.step == Step::PlayedOut
+                && let Some(due) = frame.facts.time(Fact::Due)
+                && millis_between(frame.end(), due) + spent.millis > 2.0 * rates.tick_ms()
+            {
                 // It was ready in good time, so whatever was slow before did not make it late.
                 excess += self.debts.drain(..).map(|debt| debt.millis).sum::<f64>();
             }

@@ -97,7 +97,7 @@ pub(super) struct Run {
 impl Run {
     /// Writes a line to standard error. If nobody reads that any more, the run still goes on.
     pub(super) fn say(&self, line: impl Display) {
-        self.progress.suspend(|| say(format_args!("{line}")));
+        self.progress.suspend(|| say(line));
     }
 
     pub(super) fn say_rejected(&self, Rejected { altered, replayed, .. }: Rejected) {
