@@ -33,7 +33,6 @@
 //! # }
 //! ```
 
-mod assembly;
 mod frame;
 mod handle;
 mod machine;
@@ -42,7 +41,6 @@ mod playout;
 mod recent_peak;
 mod stream;
 
-pub use assembly::{Assembly, Header};
 pub use castflow_link as link;
 pub use castflow_wire as wire;
 pub use frame::{ReceivedFrame, ReportError, Token};

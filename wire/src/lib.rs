@@ -18,6 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod assembly;
 mod cipher;
 mod frame_id;
 mod negotiation;
@@ -29,6 +30,7 @@ mod rtp;
 mod rtp_time;
 mod text;
 
+pub use assembly::{Assembly, Header};
 pub use cipher::{FrameCipher, FrameKeys};
 pub use frame_id::FrameId;
 pub use negotiation::{

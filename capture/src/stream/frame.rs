@@ -1,8 +1,7 @@
 use std::time::Duration;
 
-use castflow_receiver::{Assembly, Header};
 use castflow_wire::rtcp::Account;
-use castflow_wire::{FrameId, RtpPacket, RtpTime};
+use castflow_wire::{Assembly, FrameId, Header, RtpPacket, RtpTime};
 use tracing_flow::{Repair, Timestamp};
 
 /// Past this many, a frame's repairs still count but lose their own times.

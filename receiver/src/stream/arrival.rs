@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use castflow_wire::rtcp::{Echo, Logged, SenderReport};
-use castflow_wire::{FrameId, PlayoutDelay, RtpPacket, RtpTime};
+use castflow_wire::{Assembly, FrameId, PlayoutDelay, RtpPacket, RtpTime};
 use tracing_flow::{DropReason, Repair, Timestamp};
 
 use super::deferred::Deferred;
 use super::jitter_buffer::needed_at;
 use super::window::{Complete, Slot};
 use super::{State, Stream};
-use crate::Assembly;
 use crate::playout::{Playout, Timing};
 
 /// With this many ids past the checkpoint the sender is about to run out of them, so frames are

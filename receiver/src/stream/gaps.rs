@@ -144,7 +144,7 @@ impl Gaps {
         }));
         self.resume = last_taken.map_or(START, |unwritten| {
             let keys =
-                window.slots().filter(|(_, it)| matches!(it, Slot::Partial(it) if it.seems_key));
+                window.slots().filter(|(_, it)| matches!(it, Slot::Partial(it) if it.seems_key()));
             keys.map(|(id, _)| (id, 0)).fold(position(unwritten), Position::max)
         });
     }

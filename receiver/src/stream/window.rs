@@ -2,10 +2,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use castflow_wire::{FrameId, RtpTime};
+use castflow_wire::{Assembly, FrameId, RtpTime};
 
 use super::references::Lost;
-use crate::Assembly;
 use crate::playout::Timing;
 
 /// A frame that has arrived whole.

@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use castflow_wire::{FrameCipher, FrameId, MAX_FRAME_BYTES, Parity, RtpPacket};
+use crate::{FrameCipher, FrameId, MAX_FRAME_BYTES, Parity, RtpPacket};
 
 /// What a frame's packet 0 says of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub struct Assembly {
     packets: usize,
     header: Option<Header>,
     /// Whether the first packet to come said that it is a key frame, which only packet 0 must.
-    pub(crate) seems_key: bool,
+    seems_key: bool,
     parity: Option<Parity>,
     /// Payloads in the order of arrival, which is nearly always the right one already.
     bytes: Vec<u8>,
@@ -43,10 +43,7 @@ impl Assembly {
     }
 
     /// As [`new`](Self::new), in the empty buffer that `buffer_for` gives for the frame's likely size.
-    pub(crate) fn in_buffer(
-        packet: &RtpPacket<'_>,
-        buffer_for: impl FnOnce(usize) -> Vec<u8>,
-    ) -> Self {
+    pub fn in_buffer(packet: &RtpPacket<'_>, buffer_for: impl FnOnce(usize) -> Vec<u8>) -> Self {
         let packets = usize::from(packet.last_packet) + 1;
         Self {
             timestamp: packet.timestamp,
@@ -64,8 +61,13 @@ impl Assembly {
         }
     }
 
+    /// Whether it is a key frame by the first packet that came. Only packet 0 has to say so.
+    pub fn seems_key(&self) -> bool {
+        self.seems_key
+    }
+
     /// A packet's place in its frame. Parity counts on from the frame's last packet.
-    pub(crate) fn place(packet: &RtpPacket<'_>) -> usize {
+    pub fn place(packet: &RtpPacket<'_>) -> usize {
         let after =
             |parity: Parity| usize::from(packet.last_packet) + 1 + usize::from(parity.index);
         packet.parity.map_or(packet.packet.into(), after)
@@ -176,9 +178,8 @@ impl Assembly {
 
 #[cfg(test)]
 mod tests {
-    use castflow_wire::{FrameKeys, Ssrc};
-
     use super::*;
+    use crate::{FrameKeys, Ssrc};
 
     fn packet(packet: u16, last_packet: u16, payload: &[u8]) -> RtpPacket<'_> {
         RtpPacket {
