@@ -109,7 +109,9 @@ impl<M: Machine> Shared<M> {
             *armed = deadline;
             self.timer.set(deadline);
         }
+        let released = state.machine.take_released();
         self.announce(state);
+        drop(released);
         result
     }
 

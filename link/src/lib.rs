@@ -32,6 +32,8 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Weak;
 
+use bytes::Bytes;
+
 pub use authenticated::{Authenticated, LinkSecret, Rejected, Rejections};
 pub use batch::{Batch, Datagrams};
 pub use driver::Driver;
@@ -95,6 +97,12 @@ pub trait Machine: Send + 'static {
 
     /// Whether anything that a caller may be waiting for has happened since this was last asked.
     fn take_news(&mut self) -> bool;
+
+    /// The embedder's buffers that it no longer needs. Their destructors are the embedder's code,
+    /// so a driver drops them only once it has let go of the machine.
+    fn take_released(&mut self) -> Vec<Bytes> {
+        Vec::new()
+    }
 
     /// Ends the session, and with it every frame that is still under way.
     fn close(&mut self, now: Timestamp);
