@@ -39,7 +39,8 @@ impl Default for MirrorConfig {
 
 /// Has the device at `address` mirror the streams of `offer`, in plain Cast.
 ///
-/// The OFFER holds the streams' keys, so it is sent only once the device has proved what it is.
+/// The streams get fresh keys, so one `offer` serves any number of sessions. The OFFER holds them,
+/// so it is sent only once the device has proved what it is.
 /// The session's streams are cut down to the ANSWER's constraints: encode to those.
 pub async fn mirror(
     address: SocketAddr,
@@ -74,9 +75,9 @@ pub async fn mirror(
     }
 }
 
-/// Plain Cast, with the payload types that some Android TVs insist on and all receivers accept.
+/// Plain Cast with fresh keys, and the payload types that some Android TVs insist on and all receivers accept.
 fn as_devices_expect(offer: &Offer) -> Offer {
-    let mut offer = offer.clone().plain();
+    let mut offer = offer.renewed().plain();
     for stream in &mut offer.streams {
         stream.payload_type = match stream.kind {
             MediaKind::Audio => 127,

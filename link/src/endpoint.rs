@@ -11,6 +11,7 @@ use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
 use rustc_hash::FxHashMap;
 use tokio::task::AbortHandle;
 
+use crate::arrival::{ArrivalClock, Reading};
 use crate::readable::Readable;
 use crate::{Datagrams, Inbox, Link, SAFE_DATAGRAM, Timestamp};
 
@@ -76,12 +77,35 @@ struct Routes {
     open: Vec<Arc<Route>>,
     /// The link that last took datagrams from each address.
     latest: FxHashMap<SocketAddr, Arc<Route>>,
+    /// The links whose peers may turn up at any address.
+    migrating: Arc<[MigratingRoute]>,
+}
+
+type MigratingRoute = (Arc<Route>, Weak<dyn Migrating>);
+
+impl Routes {
+    fn remove_addresses(&mut self, route: &Arc<Route>) {
+        self.dedicated.retain(|_, other| !Arc::ptr_eq(other, route));
+        self.open.retain(|other| !Arc::ptr_eq(other, route));
+        self.latest.retain(|_, other| !Arc::ptr_eq(other, route));
+    }
 }
 
 #[derive(Debug, Default)]
 struct Route {
-    peer: OnceLock<Peer>,
+    peer: Mutex<Option<Peer>>,
     inbox: OnceLock<Weak<dyn Inbox>>,
+}
+
+/// The inbox of a link that knows its peer's datagrams, wherever they come from.
+pub(crate) trait Migrating: Inbox {
+    /// Takes datagrams that no link wanted `from` that address. Returns whether they are its own.
+    fn receive_from(
+        &self,
+        now: Timestamp,
+        from: Peer,
+        datagrams: &mut dyn Iterator<Item = &[u8]>,
+    ) -> bool;
 }
 
 /// The far end of a path.
@@ -94,7 +118,7 @@ pub struct Peer {
 }
 
 impl Endpoint {
-    /// Binds a socket. This needs a tokio runtime.
+    /// Binds a socket.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         Self::from_socket(std::net::UdpSocket::bind(address)?)
     }
@@ -102,6 +126,7 @@ impl Endpoint {
     /// Takes over a socket of the embedder's own, and makes its buffers large enough for video.
     pub fn from_socket(socket: std::net::UdpSocket) -> io::Result<Self> {
         let runtime = crate::runtime()?;
+        let _inside = runtime.enter();
         let state = UdpSocketState::new((&socket).into())?;
         // Some systems refuse a size that others trim, and the socket works without.
         let _ = state.set_recv_buffer_size((&socket).into(), SOCKET_BUFFER);
@@ -109,7 +134,8 @@ impl Endpoint {
         let (local, io) = (socket.local_addr()?, Readable::new(socket)?);
         let (routes, strays, quic) = Default::default();
         let socket = Arc::new(Socket { io, state, local, routes, strays, quic });
-        let reader = runtime.spawn(Arc::clone(&socket).read()).abort_handle();
+        let clock = ArrivalClock::new(Reading::now());
+        let reader = runtime.spawn(Arc::clone(&socket).read(clock)).abort_handle();
         Ok(Self(Arc::new(Owner { socket, reader })))
     }
 
@@ -125,7 +151,7 @@ impl Endpoint {
             _ => peer,
         };
         let link = self.accept();
-        link.route.peer.get_or_init(|| Peer { address, reached: None });
+        *link.route.peer.lock() = Some(Peer { address, reached: None });
         link
     }
 
@@ -139,7 +165,7 @@ impl Endpoint {
     /// A link that hears all that comes from the address of `peer`, and nothing else. It takes
     /// over from any earlier such link. However many there are, a datagram costs one look-up.
     pub fn dedicate(&self, peer: Peer) -> UdpLink {
-        let route = Arc::new(Route { peer: peer.into(), inbox: OnceLock::new() });
+        let route = Arc::new(Route { peer: Some(peer).into(), inbox: OnceLock::new() });
         self.0.socket.routes.lock().dedicated.insert(peer.address, Arc::clone(&route));
         UdpLink { endpoint: self.clone(), route }
     }
@@ -182,7 +208,7 @@ impl Drop for Owner {
 }
 
 impl Socket {
-    async fn read(self: Arc<Self>) {
+    async fn read(self: Arc<Self>, mut clock: ArrivalClock) {
         let mut storage = vec![0; MAX_READ * BATCH_SIZE];
         let mut metas = [RecvMeta::default(); BATCH_SIZE];
         let mut served: Vec<Arc<dyn Inbox>> = Vec::new();
@@ -199,18 +225,22 @@ impl Socket {
                 let emptied = cfg!(target_os = "linux") && count < BATCH_SIZE;
                 if emptied { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
             });
-            let now = Timestamp::now();
+            let read = Reading::now();
             for (meta, buffer) in metas.iter().zip(&buffers).take(count) {
                 let datagrams = Datagrams { bytes: &buffer[..meta.len], stride: meta.stride };
                 let peer = Peer { address: meta.addr, reached: meta.dst_ip };
-                if let Some(inbox) = self.sort(now, peer, datagrams)
+                let arrived = clock.arrival(meta.timestamp, read);
+                if let Some(inbox) = self.sort(arrived, peer, datagrams)
                     && !served.iter().any(|known| Arc::ptr_eq(known, &inbox))
                 {
                     served.push(inbox);
                 }
             }
+            if count < BATCH_SIZE {
+                clock.on_emptied(read);
+            }
             tokio::task::yield_now().await;
-            let since = *unanswered_since.get_or_insert(now);
+            let since = *unanswered_since.get_or_insert(read.monotonic);
             if Timestamp::now() - since > MAX_REPLY_DELAY || !self.io.has_more() {
                 unanswered_since = None;
                 served.drain(..).for_each(|inbox| inbox.reply());
@@ -231,11 +261,19 @@ impl Socket {
             inbox.receive(now, &mut media()).then_some(inbox)
         };
         let dedicated = self.routes.lock().dedicated.get(&peer.address).cloned();
-        if let Some(route) = dedicated {
-            return offer(&route);
-        }
-        let inbox = self.find_taker(peer, offer);
-        if inbox.is_none() {
+        let inbox = match &dedicated {
+            Some(route) => offer(route),
+            None => self.find_taker(peer, offer),
+        };
+        // A NAT may also hand one peer the address that another had.
+        let inbox = inbox.or_else(|| {
+            let migrating = Arc::clone(&self.routes.lock().migrating);
+            let was_tried = |route| dedicated.as_ref().is_some_and(|it| Arc::ptr_eq(it, route));
+            let others = migrating.iter().filter(|(route, _)| !was_tried(route));
+            let mut inboxes = others.filter_map(|(_, inbox)| inbox.upgrade());
+            Some(inboxes.find(|it| it.receive_from(now, peer, &mut media()))? as Arc<dyn Inbox>)
+        });
+        if inbox.is_none() && dedicated.is_none() {
             self.stray(media().count());
         }
         inbox
@@ -250,11 +288,11 @@ impl Socket {
         let mut others = self.routes.lock().open.clone();
         others.retain(|route| {
             let may_be_its =
-                route.peer.get().is_none_or(|peer| peer.address.ip() == from.address.ip());
+                route.peer.lock().is_none_or(|peer| peer.address.ip() == from.address.ip());
             may_be_its && latest.as_ref().is_none_or(|tried| !Arc::ptr_eq(tried, route))
         });
         let (taker, route) = others.into_iter().find_map(|route| Some((offer(&route)?, route)))?;
-        route.peer.get_or_init(|| from);
+        route.peer.lock().get_or_insert(from);
         let latest = &mut self.routes.lock().latest;
         latest.retain(|_, known| !Arc::ptr_eq(known, &route));
         latest.insert(from.address, route);
@@ -273,9 +311,34 @@ pub struct UdpLink {
     route: Arc<Route>,
 }
 
+impl UdpLink {
+    /// Where it sends, once that is known.
+    pub fn peer(&self) -> Option<Peer> {
+        *self.route.peer.lock()
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Offers `inbox` the datagrams that no link wants.
+    pub(crate) fn allow_migration(&self, inbox: Weak<dyn Migrating>) {
+        let migrating = &mut self.endpoint.0.socket.routes.lock().migrating;
+        *migrating = migrating.iter().cloned().chain([(Arc::clone(&self.route), inbox)]).collect();
+    }
+
+    /// From now on it sends to `peer`, and is dedicated to that address.
+    pub(crate) fn migrate(&self, peer: Peer) {
+        let mut routes = self.endpoint.0.socket.routes.lock();
+        routes.remove_addresses(&self.route);
+        routes.dedicated.insert(peer.address, Arc::clone(&self.route));
+        *self.route.peer.lock() = Some(peer);
+    }
+}
+
 impl Link for UdpLink {
     fn datagram_sizes(&self) -> RangeInclusive<usize> {
-        let address = self.route.peer.get().map_or(self.endpoint.local_addr(), |peer| peer.address);
+        let address = self.peer().map_or(self.endpoint.local_addr(), |peer| peer.address);
         SAFE_DATAGRAM..=if address.ip().to_canonical().is_ipv4() {
             ETHERNET_V4
         } else {
@@ -284,8 +347,7 @@ impl Link for UdpLink {
     }
 
     fn send(&self, datagrams: Datagrams<'_>) -> io::Result<()> {
-        let peer = self.route.peer.get().ok_or(io::ErrorKind::NotConnected)?;
-        self.endpoint.send_to(*peer, datagrams)
+        self.endpoint.send_to(self.peer().ok_or(io::ErrorKind::NotConnected)?, datagrams)
     }
 
     fn listen(&self, inbox: Weak<dyn Inbox>) {
@@ -296,8 +358,8 @@ impl Link for UdpLink {
 impl Drop for UdpLink {
     fn drop(&mut self) {
         let mut routes = self.endpoint.0.socket.routes.lock();
-        routes.dedicated.retain(|_, route| !Arc::ptr_eq(route, &self.route));
-        routes.open.retain(|route| !Arc::ptr_eq(route, &self.route));
-        routes.latest.retain(|_, route| !Arc::ptr_eq(route, &self.route));
+        routes.remove_addresses(&self.route);
+        let others = routes.migrating.iter().filter(|(it, _)| !Arc::ptr_eq(it, &self.route));
+        routes.migrating = others.cloned().collect();
     }
 }

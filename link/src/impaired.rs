@@ -23,7 +23,7 @@ struct Shared<L> {
 }
 
 impl<L: Link> Impaired<L> {
-    /// Wraps `link`. This needs a tokio runtime.
+    /// Wraps `link`.
     pub fn new(link: L, conditions: Conditions, seed: u64) -> io::Result<Self> {
         let path = Mutex::new((Path::new(conditions, seed), Batch::default()));
         let shared = Arc::new(Shared { link, path, timer: Timer::new()? });

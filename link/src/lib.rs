@@ -6,25 +6,27 @@
 //! clock, where an hour passes in a second or two. Links can be wrapped: [`Authenticated`] keeps
 //! out forged datagrams, and [`Impaired`] makes a good path bad.
 //!
+//! Sockets, timers and drivers live on the tokio runtime that they are made in. Where there is
+//! none, they live on the [`background_runtime`].
+//!
 //! ```
 //! use castflow_link::{Endpoint, Link};
 //!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> std::io::Result<()> {
 //! let receiving = Endpoint::bind("127.0.0.1:0".parse().unwrap())?;
 //! let sending = Endpoint::bind("127.0.0.1:0".parse().unwrap())?;
 //! let (to_receiver, from_sender) = (sending.connect(receiving.local_addr()), receiving.accept());
 //! assert_eq!(to_receiver.datagram_sizes(), 1232..=1472);
-//! # Ok(())
-//! # }
+//! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod arrival;
 mod authenticated;
 mod batch;
 mod driver;
 mod endpoint;
 mod impaired;
 mod readable;
+mod runtime;
 pub mod sim;
 mod timer;
 
@@ -34,11 +36,13 @@ use std::sync::Weak;
 
 use bytes::Bytes;
 
-pub use authenticated::{Authenticated, LinkSecret, Rejected, Rejections};
+pub use authenticated::{Authenticated, LinkSecret, Liveness, Rejected, Rejections};
 pub use batch::{Batch, Datagrams};
 pub use driver::Driver;
 pub use endpoint::{Endpoint, Peer, UdpLink};
 pub use impaired::Impaired;
+pub use runtime::background_runtime;
+use runtime::runtime;
 pub use timer::Timer;
 pub use tracing_flow::{Side, Timestamp};
 
@@ -75,6 +79,9 @@ impl Link for Box<dyn Link> {
 /// Where a [`Link`] delivers.
 pub trait Inbox: Send + Sync {
     /// Takes datagrams that arrived together. Returns whether any was meant for it.
+    ///
+    /// `now` is when they arrived, by the kernel's account where it gives one. They may have
+    /// waited since, so it can lie before times that the inbox has had from elsewhere.
     fn receive(&self, now: Timestamp, datagrams: &mut dyn Iterator<Item = &[u8]>) -> bool;
 
     /// Sends any replies. It follows `receive`, once whoever that woke has had a turn.
@@ -106,9 +113,4 @@ pub trait Machine: Send + 'static {
 
     /// Ends the session, and with it every frame that is still under way.
     fn close(&mut self, now: Timestamp);
-}
-
-/// The tokio runtime that this thread is in.
-fn runtime() -> io::Result<tokio::runtime::Handle> {
-    tokio::runtime::Handle::try_current().map_err(io::Error::other)
 }

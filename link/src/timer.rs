@@ -10,9 +10,10 @@ use crate::Timestamp;
 pub struct Timer(platform::Timer);
 
 impl Timer {
-    /// A timer with no deadline. It needs a tokio runtime.
+    /// A timer with no deadline.
     pub fn new() -> io::Result<Self> {
-        crate::runtime()?;
+        let runtime = crate::runtime()?;
+        let _inside = runtime.enter();
         platform::Timer::new().map(Self)
     }
 
@@ -140,7 +141,10 @@ mod tests {
     }
 
     #[test]
-    fn outside_a_runtime_it_is_an_error_and_no_panic() {
-        assert!(Timer::new().unwrap_err().to_string().contains("Tokio"));
+    fn it_can_be_made_outside_a_runtime() {
+        let (timer, deadline) =
+            (Timer::new().unwrap(), Timestamp::now() + Duration::from_millis(1));
+        crate::background_runtime().unwrap().block_on(timer.sleep_until(deadline));
+        assert!(Timestamp::now() >= deadline);
     }
 }

@@ -7,9 +7,9 @@ use castflow_link::{Datagrams, Endpoint, Inbox, Link, Peer, Timestamp};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 /// Takes the datagrams that end in its letter.
-struct Choosy(u8, UnboundedSender<Vec<u8>>);
+struct Filter(u8, UnboundedSender<Vec<u8>>);
 
-impl Inbox for Choosy {
+impl Inbox for Filter {
     fn receive(&self, _: Timestamp, datagrams: &mut dyn Iterator<Item = &[u8]>) -> bool {
         let its_own = datagrams.filter(|datagram| datagram.ends_with(&[self.0]));
         its_own.fold(false, |_, datagram| self.1.send(datagram.into()).is_ok())
@@ -18,9 +18,9 @@ impl Inbox for Choosy {
     fn reply(&self) {}
 }
 
-fn listen(link: &impl Link, letter: u8) -> (Arc<Choosy>, UnboundedReceiver<Vec<u8>>) {
+fn listen(link: &impl Link, letter: u8) -> (Arc<Filter>, UnboundedReceiver<Vec<u8>>) {
     let (taken, arrivals) = unbounded_channel();
-    let inbox = Arc::new(Choosy(letter, taken));
+    let inbox = Arc::new(Filter(letter, taken));
     link.listen(Arc::downgrade(&inbox) as Weak<dyn Inbox>);
     (inbox, arrivals)
 }
@@ -66,4 +66,35 @@ async fn quic_and_media_are_parted_within_one_batch() {
         assert_eq!(media.recv().await.unwrap(), media_packet);
         assert_eq!(quic.recv().await.unwrap(), quic_packet);
     }
+}
+
+/// Keeps the times that it is given.
+struct Times(UnboundedSender<Timestamp>);
+
+impl Inbox for Times {
+    fn receive(&self, now: Timestamp, _: &mut dyn Iterator<Item = &[u8]>) -> bool {
+        self.0.send(now).is_ok()
+    }
+
+    fn reply(&self) {}
+}
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn a_datagram_that_waits_for_a_busy_thread_keeps_its_arrival_time() {
+    let (here, peer, (noted, mut times)) = (endpoint(), endpoint(), unbounded_channel());
+    let (link, inbox) = (here.accept(), Arc::new(Times(noted)));
+    link.listen(Arc::downgrade(&inbox) as Weak<dyn Inbox>);
+    // The kernel begins to stamp a little after it is first asked to.
+    for _ in 0..20 {
+        let before = Timestamp::now();
+        peer.connect(here.local_addr()).send(Datagrams::one(b"a")).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let (woke, arrived) = (Timestamp::now(), times.recv().await.unwrap());
+        assert!(arrived >= before);
+        if arrived < woke {
+            return;
+        }
+    }
+    panic!("every datagram was timed when it was read");
 }

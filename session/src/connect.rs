@@ -13,8 +13,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::error::lost;
 use crate::message::{out_of_turn, unwritten};
-use crate::quic::{self, Port, SILENCE};
-use crate::session::Channel;
+use crate::quic::{self, Port, REPLY_TIME};
+use crate::session::{Channel, Starting};
 use crate::{ControlMessage, Error, Invite, Session, tls};
 
 /// The head start that each address has on the next.
@@ -25,15 +25,18 @@ const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 /// Reaches the receiver that made `invite`, and agrees with it on the streams of `offer`.
 ///
-/// Make a new offer for every session, since it holds the keys that encrypt the frames.
+/// The streams get fresh keys, so copies of one `offer` serve any number of sessions.
 pub async fn connect(
     invite: &Invite,
     offer: Offer,
     config: SenderConfig,
 ) -> Result<Session<Sender>, Error> {
-    let (port, connection) = reach_any(invite).await?;
+    let (offer, (port, connection)) = (offer.renewed(), reach_any(invite).await?);
     let (mut outgoing, mut incoming) = connection.open_bi().await.map_err(lost)?;
     let negotiate = async {
+        if tls::is_peer_old(&connection) {
+            return Err(Error::OldReceiver);
+        }
         outgoing.write_all(&invite.secret).await.map_err(unwritten)?;
         ControlMessage::Offer(offer.clone()).write(&mut outgoing).await?;
         match ControlMessage::read(&mut incoming).await? {
@@ -45,11 +48,9 @@ pub async fn connect(
     let negotiated = negotiated.unwrap_or_else(|_| Err(Error::protocol("the OFFER got no ANSWER")));
     let negotiated = negotiated.inspect_err(|error| error.tell(&connection))?;
 
-    let link = port.link(&connection, Side::Sender);
-    let rejections = link.rejections();
-    let sender = Sender::new(&negotiated, link, config)?;
     let channel = Channel { port, connection, outgoing, incoming };
-    Ok(Session::start(channel, negotiated, rejections, (sender, Side::Sender, Sender::close)))
+    let make = |negotiated: &_, link| Sender::new(negotiated, link, config);
+    Ok(Starting::new(&channel, negotiated, make)?.run(channel))
 }
 
 /// Tries the addresses side by side, and keeps the first that shows the right certificate.
@@ -60,7 +61,7 @@ async fn reach_any(invite: &Invite) -> Result<(Port, Connection), Error> {
         let attempt = reach(address, invite.fingerprint);
         attempts.spawn(async move {
             sleep(STAGGER * place).await;
-            timeout(SILENCE, attempt).await.unwrap_or(Err(Error::Silent))
+            timeout(REPLY_TIME, attempt).await.unwrap_or(Err(Error::Silent))
         });
     }
     let mut failure = Error::Unreachable(addresses.into());
@@ -83,7 +84,7 @@ async fn reach(address: SocketAddr, fingerprint: [u8; 32]) -> Result<(Port, Conn
         (false, true) => Ipv6Addr::LOCALHOST.into(),
         (false, false) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let port = Port::new(Endpoint::bind((local, 0).into())?, None)?;
+    let port = Port::of_sender(Endpoint::bind((local, 0).into())?)?;
     let pin = tls::Pin::new(fingerprint);
     let mut config = quinn::ClientConfig::new(Arc::new(tls::client(Arc::clone(&pin))?));
     config.transport_config(quic::transport(Side::Sender));

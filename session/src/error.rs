@@ -6,8 +6,6 @@ use castflow_wire::{NegotiationError, printable};
 use quinn::{Connection, ConnectionError, TransportErrorCode, VarInt};
 use rustls::AlertDescription;
 
-use crate::quic::SILENCE;
-
 /// Why a session did not begin, or did not end in good order.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -22,7 +20,7 @@ pub enum Error {
     /// What answered is not the receiver that made the invite.
     #[error(
         "the certificate at {0} is not the one in the invite: a receiver makes a new invite each \
-         time it starts"
+         time it starts, unless it keeps an identity"
     )]
     WrongCertificate(SocketAddr),
     /// The sender broke off the handshake, as one does whose invite pins another certificate.
@@ -41,8 +39,17 @@ pub enum Error {
     #[error(transparent)]
     Negotiation(#[from] NegotiationError),
     /// The peer has died, or the network has.
-    #[error("nothing was heard from the other end for {} s", SILENCE.as_secs())]
+    #[error("nothing was heard from the other end for too long: it has died, or the network has")]
     Silent,
+    /// The peer has lost the session or has said that it will, and may take a new one.
+    #[error("the other end has restarted, or has given the session up")]
+    Restarted,
+    /// The receiver speaks an earlier version of the protocol.
+    #[error("the receiver runs an older castflow than the sender: upgrade the receiver")]
+    OldReceiver,
+    /// The sender speaks an earlier version of the protocol.
+    #[error("the sender runs an older castflow than the receiver: upgrade the sender")]
+    OldSender,
     /// The peer dropped its session without closing it.
     #[error("the other end left without closing the session")]
     Abandoned,
@@ -66,6 +73,7 @@ const WRONG_SECRET: u32 = 1;
 const FULL: u32 = 2;
 const DECLINED: u32 = 3;
 const PROTOCOL: u32 = 4;
+const TIMED_OUT: u32 = 5;
 
 impl Error {
     /// Closes `connection` so that the peer comes to the same error.
@@ -76,6 +84,10 @@ impl Error {
             Self::Declined(reason) => (DECLINED, reason.clone()),
             Self::Negotiation(error) => (DECLINED, error.to_string()),
             Self::Protocol(reason) => (PROTOCOL, reason.clone()),
+            // The first release shows the reasons of these two codes.
+            Self::OldSender => (DECLINED, self.to_string()),
+            Self::OldReceiver => (PROTOCOL, self.to_string()),
+            Self::Silent => (TIMED_OUT, String::new()),
             _ => (ABANDONED, String::new()),
         };
         connection.close(VarInt::from_u32(code), reason.as_bytes());
@@ -91,6 +103,7 @@ pub(crate) fn lost(error: ConnectionError) -> Error {
     let close = match error {
         ConnectionError::ApplicationClosed(close) => close,
         ConnectionError::TimedOut => return Error::Silent,
+        ConnectionError::Reset => return Error::Restarted,
         ConnectionError::LocallyClosed => return Error::Abandoned,
         ConnectionError::ConnectionClosed(close)
             if close.error_code
@@ -112,6 +125,7 @@ pub(crate) fn lost(error: ConnectionError) -> Error {
         Ok(WRONG_SECRET) => Error::WrongSecret,
         Ok(FULL) => Error::Full,
         Ok(DECLINED) => Error::Declined(reason),
+        Ok(TIMED_OUT) => Error::Restarted,
         _ => Error::Protocol(reason),
     }
 }

@@ -5,8 +5,8 @@
 //!
 //! The control channel is QUIC. The sender pins the receiver's certificate, and the receiver
 //! admits only those who know its secret. Media is Cast on the same UDP port, with every datagram
-//! authenticated by a key from the handshake. The ends trade their flow events, so both record
-//! each frame from capture to playout.
+//! authenticated by a key from the handshake. The ends exchange their flow events, so both record
+//! each frame from capture to playout. The `castflow` crate wraps all this, and needs no runtime.
 //!
 //! ```
 //! use castflow_link::Timestamp;
@@ -43,19 +43,25 @@
 //! # }
 //! ```
 
+mod congestion;
 mod connect;
+mod control;
 mod error;
+mod events;
+mod identity;
 mod invite;
 mod listener;
 mod message;
 mod quic;
 mod session;
 mod tls;
+mod watchdog;
 
 pub use connect::connect;
 pub use error::Error;
+pub use identity::{Identity, IdentityError};
 pub use invite::{Invite, InviteError};
-pub use listener::{Listener, ListenerConfig, Refused, Request};
+pub use listener::{Listener, ListenerConfig, Refusals, Refused, Request};
 #[doc(hidden)] // For the fuzzer.
 pub use message::ControlMessage;
-pub use session::Session;
+pub use session::{DEFAULT_TIMEOUT, Session};

@@ -23,10 +23,16 @@ pub enum ControlMessage {
     Offer(Offer),
     /// The receiver's first, as JSON.
     Answer(Answer),
-    /// A batch of flow events.
-    Events(Vec<u8>),
     /// This end has no more use for frames, or none to send. Events may still follow.
     End,
+    /// As `End`, from a receiver that may come back with the same invite.
+    Restarting,
+    /// Nothing, but that QUIC has a new packet to acknowledge.
+    Ping,
+    /// The other end's flow events are building a queue.
+    Congested,
+    /// A kind that a later release added, which is passed over.
+    Unknown,
 }
 
 impl ControlMessage {
@@ -42,9 +48,12 @@ impl ControlMessage {
             [2, json @ ..] => {
                 serde_json::from_slice(json).map(Self::Answer).map_err(Error::protocol)
             }
-            [3, batch @ ..] => Ok(Self::Events(batch.into())),
-            [4] => Ok(Self::End),
-            _ => Err(Error::protocol("a message is of no known kind")),
+            [4, ..] => Ok(Self::End),
+            [5, ..] => Ok(Self::Restarting),
+            [6, ..] => Ok(Self::Ping),
+            [7, ..] => Ok(Self::Congested),
+            [_, ..] => Ok(Self::Unknown),
+            [] => Err(Error::protocol("a message has no kind")),
         }
     }
 
@@ -70,8 +79,11 @@ impl ControlMessage {
         let (kind, body) = match self {
             Self::Offer(offer) => (1, serde_json::to_vec(&offer).map_err(Error::protocol)?),
             Self::Answer(answer) => (2, serde_json::to_vec(&answer).map_err(Error::protocol)?),
-            Self::Events(batch) => (3, batch),
             Self::End => (4, Vec::new()),
+            Self::Restarting => (5, Vec::new()),
+            Self::Ping => (6, Vec::new()),
+            Self::Congested => (7, Vec::new()),
+            Self::Unknown => (0, Vec::new()),
         };
         let len = (1 + body.len() as u32).to_be_bytes();
         stream.write_all(&[&len[..], &[kind], &body].concat()).await.map_err(unwritten)

@@ -7,24 +7,29 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use aws_lc_rs::hmac;
 use castflow_link::{Authenticated, Datagrams, Endpoint, Peer, Side, UdpLink};
 use parking_lot::Mutex;
 use quinn::udp::{RecvMeta, Transmit};
 use quinn::{
-    AckFrequencyConfig, AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, TransportConfig,
-    UdpPoller,
+    AckFrequencyConfig, AsyncUdpSocket, ConnectionId, ConnectionIdGenerator, EndpointConfig,
+    ServerConfig, TransportConfig, UdpPoller,
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use tokio::sync::mpsc;
 
-use crate::tls;
+use crate::congestion::OpenWindow;
+use crate::{Identity, tls};
 
-/// How long a peer may say nothing before it counts as dead.
-pub(crate) const SILENCE: Duration = Duration::from_secs(3);
+/// How long a peer has to answer while a session begins or ends.
+pub(crate) const REPLY_TIME: Duration = Duration::from_secs(3);
 
-/// QUIC counts silence from the first unanswered ping, so a death shows within the sum of both.
-/// A ping costs an idle sender four wake-ups, so it is as seldom as lets one be lost and repaired.
+/// QUIC learns of the sender's new address from its own packets alone, so it is never quieter than
+/// this. A ping costs an idle sender four wake-ups.
 const KEEP_ALIVE: Duration = Duration::from_millis(1400);
+
+/// The most bytes of a stream that may be under way: 2.6 Mbit/s at a round trip of 100 ms.
+const STREAM_WINDOW: u32 = 32 << 10;
 
 /// Datagrams that may wait for quinn, and the largest: it is never told to try larger ones.
 const QUEUE: usize = 1024;
@@ -38,16 +43,37 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub(crate) fn new(media: Endpoint, server: Option<quinn::ServerConfig>) -> io::Result<Self> {
-        let key = rand::random();
-        let mut config = quinn::EndpointConfig::default();
-        config.grease_quic_bit(false).supported_versions(vec![1]);
-        config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(key)));
+    /// A sender's port. It takes every QUIC datagram, since a stateless reset looks like none of ours.
+    pub(crate) fn of_sender(media: Endpoint) -> io::Result<Self> {
+        Self::new(media, EndpointConfig::default(), None, |_| true)
+    }
 
-        let (ids, (queue, arrivals)) =
-            (HashedConnectionIdGenerator::from_key(key), mpsc::channel(QUEUE));
+    /// A receiver's port. Its connection ids and reset tokens follow from `identity`, so that after a
+    /// restart it knows the packets of its former sessions, and can reset those.
+    pub(crate) fn of_receiver(media: Endpoint, identity: &Identity) -> io::Result<Self> {
+        let mut server = ServerConfig::with_crypto(Arc::new(tls::server(identity)?));
+        server.transport_config(transport(Side::Receiver));
+        let reset_key = identity.reset_key();
+        let seed = hmac::sign(&reset_key, b"connection ids");
+        let key = u64::from_be_bytes(*seed.as_ref().first_chunk().expect("a tag is longer"));
+        let mut config = EndpointConfig::new(Arc::new(reset_key));
+        config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(key)));
+        let ids = HashedConnectionIdGenerator::from_key(key);
+        Self::new(media, config, Some(server), move |datagram| is_for_us(datagram, &ids))
+    }
+
+    fn new(
+        media: Endpoint,
+        mut config: EndpointConfig,
+        server: Option<ServerConfig>,
+        is_wanted: impl Fn(&[u8]) -> bool + Send + Sync + 'static,
+    ) -> io::Result<Self> {
+        config.grease_quic_bit(false).supported_versions(vec![1]);
+        let (queue, arrivals) = mpsc::channel(QUEUE);
         media.divert_quic(move |peer, datagram| {
-            is_for_us(datagram, &ids) && queue.try_send((peer, datagram.to_vec())).is_ok()
+            datagram.len() <= MAX_DATAGRAM
+                && is_wanted(datagram)
+                && queue.try_send((peer, datagram.to_vec())).is_ok()
         });
         let socket = Arc::new(Socket { endpoint: media.clone(), arrivals: arrivals.into() });
         let runtime = Arc::new(quinn::TokioRuntime);
@@ -62,7 +88,9 @@ impl Port {
         side: Side,
     ) -> Authenticated<UdpLink> {
         let peer = Peer { address: connection.remote_address(), reached: connection.local_ip() };
-        Authenticated::new(self.media.dedicate(peer), tls::link_secret(connection), side)
+        let link =
+            Authenticated::new(self.media.dedicate(peer), tls::link_secret(connection), side);
+        if side == Side::Receiver { link.following_peer() } else { link }
     }
 }
 
@@ -71,14 +99,13 @@ impl Port {
 fn is_for_us(datagram: &[u8], ids: &impl ConnectionIdGenerator) -> bool {
     let is_ours = |id| ids.validate(&ConnectionId::new(id)).is_ok();
     match datagram {
-        _ if datagram.len() > MAX_DATAGRAM => false,
         [0x80..=0xff, 0, 0, 0, 1, ..] => true,
         [0..0x80, rest @ ..] => rest.get(..ids.cid_len()).is_some_and(is_ours),
         _ => false,
     }
 }
 
-/// Allows the one stream that a sender opens, and nothing else that could hold memory.
+/// Allows the control stream and each end's stream of events, and nothing else that could hold memory.
 pub(crate) fn transport(side: Side) -> Arc<TransportConfig> {
     // Every timer that is spared keeps an idle session asleep: none for a delayed
     // acknowledgement, and pings from one end only, which both ends hear of.
@@ -87,14 +114,16 @@ pub(crate) fn transport(side: Side) -> Arc<TransportConfig> {
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(u8::from(side == Side::Receiver).into())
-        .max_concurrent_uni_streams(0u8.into())
+        .max_concurrent_uni_streams(1u8.into())
         .datagram_receive_buffer_size(None)
-        .stream_receive_window((256u32 << 10).into())
+        .stream_receive_window(STREAM_WINDOW.into())
         .send_window(256 << 10)
         .mtu_discovery_config(None)
         // The default of 333 ms would leave time for only two tries at a handshake.
         .initial_rtt(Duration::from_millis(100))
-        .max_idle_timeout(SILENCE.try_into().ok())
+        // The watchdog hears the media too.
+        .max_idle_timeout(None)
+        .congestion_controller_factory(Arc::new(OpenWindow))
         .ack_frequency_config(Some(at_once))
         .keep_alive_interval((side == Side::Sender).then_some(KEEP_ALIVE));
     Arc::new(config)

@@ -6,35 +6,38 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use castflow_link::LinkSecret;
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::crypto::rustls::{HandshakeData, QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs::default_provider};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::version::TLS13;
 use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 
+use crate::Identity;
+
 /// Names the protocol and its version.
-const ALPN: &[u8] = b"castflow/1";
+const ALPN: &[u8] = b"castflow/2";
+
+/// The handshake succeeds with this version too, so that its user can be told to upgrade.
+const OLD_ALPN: &[u8] = b"castflow/1";
 
 /// TLS wants a name, though only the fingerprint counts.
 pub(crate) const SERVER_NAME: &str = "castflow";
 
 const EXPORTER_LABEL: &[u8] = b"EXPERIMENTAL castflow link secret";
 
-/// A receiver's side of TLS with a new certificate, and that certificate's fingerprint.
-pub(crate) fn server() -> io::Result<(QuicServerConfig, [u8; 32])> {
-    let made =
-        rcgen::generate_simple_self_signed([SERVER_NAME.into()]).map_err(io::Error::other)?;
-    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+/// A receiver's side of TLS.
+pub(crate) fn server(identity: &Identity) -> io::Result<QuicServerConfig> {
+    let (chain, key) = (vec![identity.certificate.clone().into()], identity.key.clone());
     let mut config = rustls::ServerConfig::builder_with_provider(default_provider().into())
         .with_protocol_versions(&[&TLS13])
         .and_then(|it| {
-            it.with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key)
+            it.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::Pkcs8(key.into()))
         })
         .map_err(io::Error::other)?;
-    config.alpn_protocols = vec![ALPN.into()];
+    config.alpn_protocols = vec![ALPN.into(), OLD_ALPN.into()];
     config.send_tls13_tickets = 0;
-    Ok((config.try_into().map_err(io::Error::other)?, fingerprint(made.cert.der())))
+    config.try_into().map_err(io::Error::other)
 }
 
 /// A sender's side of TLS, which trusts what `pin` does.
@@ -45,8 +48,14 @@ pub(crate) fn client(pin: Arc<Pin>) -> io::Result<QuicClientConfig> {
         .dangerous()
         .with_custom_certificate_verifier(pin)
         .with_no_client_auth();
-    config.alpn_protocols = vec![ALPN.into()];
+    config.alpn_protocols = vec![ALPN.into(), OLD_ALPN.into()];
     config.try_into().map_err(io::Error::other)
+}
+
+/// Whether the peer speaks only an earlier version of the protocol.
+pub(crate) fn is_peer_old(connection: &quinn::Connection) -> bool {
+    let agreed = connection.handshake_data().and_then(|it| it.downcast::<HandshakeData>().ok());
+    agreed.is_none_or(|agreed| agreed.protocol.as_deref() != Some(ALPN))
 }
 
 /// The secret of the media link: the same at both ends, and new with every handshake.
@@ -56,7 +65,7 @@ pub(crate) fn link_secret(connection: &quinn::Connection) -> LinkSecret {
     secret
 }
 
-fn fingerprint(certificate: &CertificateDer<'_>) -> [u8; 32] {
+pub(crate) fn fingerprint(certificate: &[u8]) -> [u8; 32] {
     digest(&SHA256, certificate).as_ref().try_into().expect("that is the size of SHA-256")
 }
 

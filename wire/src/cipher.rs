@@ -1,6 +1,9 @@
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
 
 use aws_lc_rs::cipher::{AES_128, EncryptingKey, EncryptionContext, UnboundCipherKey};
+use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 use serde_with::hex::Hex;
 use serde_with::serde_as;
@@ -24,6 +27,14 @@ impl FrameKeys {
     /// Fresh secrets from a cryptographic generator.
     pub fn random() -> Self {
         Self { aes_key: rand::random(), aes_iv_mask: rand::random() }
+    }
+
+    /// Returns whether this process claims them for the first time. It keeps 8 bytes of their hash.
+    pub(crate) fn claim(&self) -> bool {
+        static CLAIMED: Mutex<BTreeSet<[u8; 8]>> = Mutex::new(BTreeSet::new());
+        let hash = digest(&SHA256, &[self.aes_key, self.aes_iv_mask].concat());
+        let hash = *hash.as_ref().first_chunk().expect("a digest is longer");
+        CLAIMED.lock().unwrap_or_else(PoisonError::into_inner).insert(hash)
     }
 }
 

@@ -129,11 +129,12 @@ impl Door {
         let (player, stop) = (player.clone(), stop.clone());
         match self {
             Self::Invited(listener) => loop {
-                match listener.next_request().await {
-                    Ok(request) => {
+                let mut refusals = listener.refusals();
+                tokio::select! {
+                    Ok(request) = listener.next_request() => {
                         break (request.peer(), Box::pin(invited::play(player, request, stop)));
                     }
-                    Err(refused) => run.say(format_args!("warning: {refused}")),
+                    Some(refused) = refusals.next() => run.say(format_args!("warning: {refused}")),
                 }
             },
             Self::Cast(listener, _) => {

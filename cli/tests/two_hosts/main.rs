@@ -93,7 +93,7 @@ fn when_either_end_is_killed_the_other_says_so_and_completes_its_files() {
     let killed = Timestamp::now();
     drop((sender, other_receiver));
     for mut survivor in [receiver, other_sender] {
-        survivor.exits(1, "nothing was heard from the other end for 3 s");
+        survivor.exits(1, "nothing was heard from the other end");
         println!("ended {:?} after the kill", Timestamp::now() - killed);
         assert!(survivor.report("video")["frames"]["played"].as_u64() > Some(0));
     }

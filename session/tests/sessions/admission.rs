@@ -12,8 +12,9 @@ use crate::{LOOPBACK, Pair, accept, connect, listener, offer};
 async fn several_senders_share_one_port_up_to_the_limit() {
     let mut listener = Listener::bind(LOOPBACK, ListenerConfig { max_senders: 2 }).unwrap();
     let (first, second) = (Pair::at(&mut listener).await, Pair::at(&mut listener).await);
+    let mut refusals = listener.refusals();
     assert!(matches!(connect(listener.invite()).await, Err(Error::Full)));
-    assert!(matches!(listener.next_request().await.unwrap_err().reason, Error::Full));
+    assert!(matches!(refusals.next().await.unwrap().reason, Error::Full));
     tokio::join!(first.carry(1), second.carry(2));
 
     first.close().await;
@@ -25,16 +26,31 @@ async fn several_senders_share_one_port_up_to_the_limit() {
 #[tokio::test]
 async fn a_wrong_secret_or_certificate_is_refused_and_the_listener_goes_on() {
     let mut listener = listener();
-    let invite = listener.invite().clone();
+    let (invite, mut refusals) = (listener.invite().clone(), listener.refusals());
     let outcome = connect(&Invite { secret: [0; 16], ..invite.clone() }).await;
     assert!(matches!(outcome, Err(Error::WrongSecret)), "{outcome:?}");
-    assert!(matches!(listener.next_request().await.unwrap_err().reason, Error::WrongSecret));
+    assert!(matches!(refusals.next().await.unwrap().reason, Error::WrongSecret));
 
     let outcome = connect(&Invite { fingerprint: [0; 32], ..invite }).await;
     assert!(matches!(outcome, Err(Error::WrongCertificate(_))), "{outcome:?}");
-    let refused = listener.next_request().await.unwrap_err().to_string();
+    let refused = refusals.next().await.unwrap().to_string();
     assert!(refused.contains("certificate"), "{refused}");
+    // This takes the next request with `unwrap`, as a program would with `?`.
     Pair::at(&mut listener).await.carry(0).await;
+}
+
+#[tokio::test]
+async fn copies_of_one_offer_make_sessions_with_keys_of_their_own() {
+    let (mut listener, offer) = (listener(), offer());
+    let (invite, mut keys) = (listener.invite().clone(), vec![offer.streams[0].keys.clone()]);
+    for _ in 0..2 {
+        let connecting = castflow_session::connect(&invite, offer.clone(), Default::default());
+        let (sending, receiving) = tokio::join!(connecting, accept(&mut listener));
+        let used = receiving.negotiated().streams[0].offer.keys.clone();
+        assert!(!keys.contains(&used));
+        keys.push(used);
+        Pair { sending: sending.unwrap(), receiving }.carry(0).await;
+    }
 }
 
 #[tokio::test]
@@ -69,9 +85,9 @@ async fn a_message_past_the_limit_is_refused() {
 async fn callers_that_never_hear_a_reply_do_not_keep_a_sender_out() {
     let (mut listener, one_way) =
         (listener(), tokio::net::UdpSocket::bind(LOOPBACK).await.unwrap());
-    let (addresses, door) = (vec![one_way.local_addr().unwrap()], listener.invite().addresses[0]);
+    let (addresses, port) = (vec![one_way.local_addr().unwrap()], listener.invite().addresses[0]);
     let deaf = Invite { addresses, ..listener.invite().clone() };
-    let (mut buffer, mut heard, mut callers) = ([0; 2048], HashSet::from([door]), JoinSet::new());
+    let (mut buffer, mut heard, mut callers) = ([0; 2048], HashSet::from([port]), JoinSet::new());
     // Only each caller's first datagram gets through, for more callers than there are places.
     for _ in 0..300 {
         let deaf = deaf.clone();
@@ -81,7 +97,7 @@ async fn callers_that_never_hear_a_reply_do_not_keep_a_sender_out() {
         {
             let (len, from) = arrival.unwrap();
             if heard.insert(from) {
-                one_way.send_to(&buffer[..len], door).await.unwrap();
+                one_way.send_to(&buffer[..len], port).await.unwrap();
                 break;
             }
         }
@@ -109,7 +125,7 @@ async fn addresses_past_the_eighth_are_left_out() {
 }
 
 #[tokio::test]
-async fn a_call_that_either_end_gives_up_frees_its_seat() {
+async fn a_call_that_either_end_gives_up_makes_room_for_another() {
     let mut listener = Listener::bind(LOOPBACK, ListenerConfig { max_senders: 1 }).unwrap();
     let invite = listener.invite().clone();
     let request = tokio::select! {

@@ -3,6 +3,7 @@
 mod admission;
 mod ending;
 mod flow_events;
+mod survival;
 mod tampering;
 
 use std::net::SocketAddr;

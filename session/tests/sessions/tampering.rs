@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use castflow_session::{Error, Invite, Listener};
 use tokio::net::UdpSocket;
@@ -62,6 +63,8 @@ async fn both_ends_notice_when_the_path_is_cut() {
     let (pair, relay) = relayed(&mut listener(), |datagram| vec![datagram.into()]).await;
     pair.carry(0).await;
     relay.abort();
+    pair.sending.set_timeout(Duration::from_secs(3));
+    pair.receiving.set_timeout(Duration::from_secs(3));
     let ends = tokio::join!(pair.sending.ended(), pair.receiving.ended());
     assert!(matches!(ends, (Err(Error::Silent), Err(Error::Silent))), "{ends:?}");
     assert!(pair.receiving.receiver().video().unwrap().next_frame().await.is_none());

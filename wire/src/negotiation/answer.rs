@@ -28,7 +28,7 @@ pub struct Answer {
     #[serde_as(deserialize_as = "DefaultOnError")]
     #[serde(default)]
     rtp_extensions: Vec<Vec<String>>,
-    #[serde(rename = "castflow")]
+    #[serde(rename = "castflow2")]
     pub(super) additions: Option<Additions>,
 }
 

@@ -79,6 +79,12 @@ pub enum NegotiationError {
     /// The playout delay is one that receivers would silently replace.
     #[error("a playout delay of {0:?} is outside Cast's range of 1 ms to 5 s")]
     PlayoutDelay(std::time::Duration),
+    /// The stream's keys have encrypted another, and the two would give each other away.
+    #[error(
+        "the keys of stream {0} have been used before: give each session an OFFER of its own, \
+         from `Offer::renewed`"
+    )]
+    KeysReused(u32),
 }
 
 /// What both ends run a session on. Each derives it from the same OFFER and ANSWER.
@@ -155,6 +161,13 @@ impl Negotiated {
         Ok(Self { streams, playout_delay, extended: agreed.is_some() })
     }
 
+    /// Takes the streams' keys for a sender, or fails if this process has taken any of them before.
+    /// Cast's counter mode has no nonce but the frame's id, so a key can serve only one stream.
+    pub fn claim_keys(&self) -> Result<(), NegotiationError> {
+        let reused = self.streams.iter().find(|stream| !stream.offer.keys.claim());
+        reused.map_or(Ok(()), |stream| Err(NegotiationError::KeysReused(stream.offer.index)))
+    }
+
     /// Names the session in traces: the same at both ends.
     pub fn trace_key(&self) -> u64 {
         self.streams[0].trace_key()
@@ -214,6 +227,15 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_with_the_additions_of_the_first_release_gets_plain_cast() {
+        let json = serde_json::to_string(&offer()).unwrap().replace("castflow2", "castflow");
+        let old: Offer = serde_json::from_str(&json).unwrap();
+        let answer = Answer::accept(&old, 1);
+        assert!(!Negotiated::new(&old, &answer).unwrap().extended);
+        assert!(!serde_json::to_string(&answer).unwrap().contains("castflow"));
+    }
+
+    #[test]
     fn a_delay_that_cannot_be_honoured_is_read_as_casts_default() {
         for (delay, millis) in [("\"\"", 400), ("6000", 400), ("0", 400), ("50", 50)] {
             let json = serde_json::to_string(&offer()).unwrap();
@@ -221,6 +243,16 @@ mod tests {
             let offer: Offer = serde_json::from_str(&json).unwrap();
             assert_eq!(offer.streams[0].target_delay.as_millis(), millis);
         }
+    }
+
+    #[test]
+    fn keys_serve_one_sender_however_the_offer_was_copied() {
+        let claim = |it: &Offer| Negotiated::new(it, &Answer::accept(it, 1)).unwrap().claim_keys();
+        let offer = offer();
+        assert_eq!(claim(&offer), Ok(()));
+        let copy = serde_json::from_value(serde_json::to_value(&offer).unwrap()).unwrap();
+        assert_eq!(claim(&copy), Err(NegotiationError::KeysReused(1)));
+        assert_eq!(claim(&offer.renewed()), Ok(()));
     }
 
     #[test]

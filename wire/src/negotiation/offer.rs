@@ -47,7 +47,7 @@ pub struct Offer {
     /// Each stream on offer. A receiver picks among them.
     #[serde(rename = "supportedStreams")]
     pub streams: Vec<StreamOffer>,
-    #[serde(rename = "castflow")]
+    #[serde(rename = "castflow2")]
     pub(super) additions: Option<Additions>,
 }
 
@@ -55,7 +55,8 @@ fn mirroring() -> String {
     "mirroring".into()
 }
 
-/// What castflow adds to Cast. A stock peer ignores the key, and so never echoes it.
+/// What castflow adds to Cast. A stock peer ignores the key, and so never echoes it. Nor does
+/// a release whose additions differ, since the key ends in their version: it gets plain Cast.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -99,6 +100,15 @@ impl Offer {
             additions.playout_delay = by_receiver;
         }
         self
+    }
+
+    /// The same streams with fresh secrets and SSRCs, for another session.
+    pub fn renewed(&self) -> Self {
+        let mut renewed = self.clone();
+        for stream in &mut renewed.streams {
+            (stream.keys, stream.ssrc) = (FrameKeys::random(), random_ssrc(stream.kind));
+        }
+        renewed
     }
 
     /// Withholds castflow's additions, so that the session is plain Cast with any receiver.
@@ -246,19 +256,13 @@ impl StreamOffer {
     }
 
     fn new(kind: MediaKind, codec: &str, payload_type: u8, time_base: TimeBase) -> Self {
-        // libcast sends feedback for lower SSRCs first, so audio takes the lower range. Even
-        // numbers leave the odd ones to receivers, and all fit the signed integers of its JSON.
-        let range = match kind {
-            MediaKind::Audio => 1..1 << 29,
-            MediaKind::Video => 1 << 29..1 << 30,
-        };
         Self {
             index: 0,
             kind,
             codec: codec.into(),
             rtp_profile: "cast".into(),
             payload_type,
-            ssrc: Ssrc(rand::random_range(range) * 2),
+            ssrc: random_ssrc(kind),
             target_delay: PlayoutDelay::STOCK,
             keys: FrameKeys::random(),
             time_base,
@@ -272,4 +276,14 @@ impl StreamOffer {
             resolutions: Vec::new(),
         }
     }
+}
+
+/// libcast sends feedback for lower SSRCs first, so audio takes the lower range. Even numbers leave
+/// the odd ones to receivers, and all fit the signed integers of its JSON.
+fn random_ssrc(kind: MediaKind) -> Ssrc {
+    let range = match kind {
+        MediaKind::Audio => 1..1 << 29,
+        MediaKind::Video => 1 << 29..1 << 30,
+    };
+    Ssrc(rand::random_range(range) * 2)
 }
