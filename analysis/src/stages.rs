@@ -78,7 +78,7 @@ impl Stages {
     /// Puts the stages of `frame` into `spent`.
     pub(crate) fn split(&mut self, frame: &Timeline, spent: &mut Vec<Spent>) {
         spent.clear();
-        let first = frame.marks[0].step;
+        let first = frame.marks.first().map_or(Step::Capture, |mark| mark.step);
         self.first_step = Some(self.first_step.map_or(first, |known| known.min(first)));
         for passed in frame.stages() {
             let rank = passed.step.rank();

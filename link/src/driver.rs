@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
+use tracing_flow::Deferred;
 
 use crate::{Batch, Inbox, Link, Machine, Timer, Timestamp};
 
@@ -20,6 +21,9 @@ const PATIENCE: Duration = Duration::from_millis(100);
 /// Nothing passes through a channel. Callers act on the machine on their own thread, and send
 /// from there; datagrams are handled on the thread that reads them; a task only keeps the timer.
 /// Clones share the machine, and dropping the last one closes it.
+///
+/// No `tracing` subscriber runs under the machine's lock, and one that blocks, as a log does on a
+/// stopped terminal, holds up none of the machine's threads.
 pub struct Driver<M: Machine>(Arc<Owner<M>>);
 
 struct Owner<M: Machine> {
@@ -91,6 +95,7 @@ impl<M: Machine> Driver<M> {
 
 impl<M: Machine> Shared<M> {
     fn visit<R>(&self, transmit: bool, act: impl FnOnce(&mut M, Timestamp) -> R) -> R {
+        let _events = Deferred::begin();
         let mut state = self.state.lock();
         let mut now = Timestamp::now();
         let result = act(&mut state.machine, now);
@@ -144,6 +149,7 @@ impl<M: Machine> Shared<M> {
 
 impl<M: Machine> Inbox for Shared<M> {
     fn receive(&self, now: Timestamp, datagrams: &mut dyn Iterator<Item = &[u8]>) -> bool {
+        let _events = Deferred::begin();
         let mut state = self.state.lock();
         let any = datagrams.fold(false, |any, datagram| state.machine.receive(now, datagram) | any);
         self.announce(state);

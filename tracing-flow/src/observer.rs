@@ -30,7 +30,7 @@ pub enum Record {
         /// All that both ends have said so far, with a name that no other stream has.
         info: StreamInfo,
     },
-    /// Playback paused, resumed, entered a scene or ended.
+    /// A stream began to connect, paused, resumed, entered a scene, ended or was declined.
     Playback {
         /// The stream.
         stream: StreamKey,
@@ -93,6 +93,7 @@ impl Record {
 
 /// The value of an [`Annotation`].
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub enum Value {
     /// A whole number.
     Int(i64),

@@ -113,7 +113,7 @@ impl Blamer {
         let moved = planned.zip(self.usually_planned.get()).map_or(0.0, |(now, usual)| now - usual);
         // Time gained so far, which the frame will spend in its next waits.
         let mut credit = 0.0;
-        let mut at_source = frame.marks[0].step < Step::Enqueued;
+        let mut at_source = frame.marks.first().is_none_or(|it| it.step < Step::Enqueued);
         let stuck = stuck(frame, stages);
         for (spent, ended) in
             spent.iter().map(|it| (it, true)).chain(stuck.iter().map(|it| (it, false)))
@@ -187,10 +187,10 @@ impl Blamer {
                 millis,
             });
         };
-        if frame.marks[0].step == Step::Capture {
+        if frame.captured().is_some() {
             add("capture", true, Loss::CapturedLate { gap }, late + grown.min(0.0));
             add("jitter_buffer", false, Loss::Postponed { by: grown }, grown + late.min(0.0));
-        } else if frame.marks[0].step == Step::Complete
+        } else if frame.marks.first().is_some_and(|it| it.step == Step::Complete)
             && planned.is_none_or(|it| it < rates.tick_ms())
         {
             // All that a receiver alone can tell is that the frame was late in coming.

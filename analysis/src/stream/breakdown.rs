@@ -29,7 +29,10 @@ pub(crate) fn latencies(frame: &Timeline) -> [Option<f64>; LATENCIES.len()] {
     for mark in frame.marks.iter().chain(&frame.input) {
         mark.step.rank().into_iter().for_each(|rank| times[rank] = Some(mark.at));
     }
-    LATENCIES.map(|(_, from, to)| Some(millis(times[to.rank()?]? - times[from.rank()?]?)))
+    LATENCIES.map(|(_, from, to)| match from {
+        Step::Capture => frame.latency().map(millis),
+        _ => Some(millis(times[to.rank()?]? - times[from.rank()?]?)),
+    })
 }
 
 /// A fact that counts something.

@@ -13,7 +13,7 @@ mod summary;
 use std::ops::Range;
 use std::time::Duration;
 
-use tracing_flow::{Kind, Label, Outcome, Playback, Step, StreamInfo, Timeline, Timestamp};
+use tracing_flow::{Kind, Label, Outcome, Playback, StreamInfo, Timeline, Timestamp};
 
 use self::audio::AudioMeter;
 use self::breakdown::Breakdown;
@@ -119,6 +119,7 @@ impl Stream {
             Playback::Resume => self.schedule.pause(at, false),
             Playback::Scene(name) => self.meters.smoothness.enter_scene(at, name),
             Playback::End => self.ended = self.ended.max(Some(at)),
+            _ => {}
         }
     }
 
@@ -188,7 +189,7 @@ impl Stream {
             (_, None) => {}
         }
         let latency = frame.end() - frame.begin();
-        if frame.marks[0].step == Step::Capture {
+        if frame.captured().is_some() {
             self.recent_latency.add(millis(latency));
         }
         let place = self.slowest.partition_point(|(slower, _)| *slower >= latency);

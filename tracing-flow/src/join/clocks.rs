@@ -1,7 +1,9 @@
 use std::time::Duration;
 
-use crate::clock::Thinning;
-use crate::{ClockEstimator, Crossing, Side, Timestamp};
+use rustc_hash::FxHashMap;
+
+use crate::event::Thinning;
+use crate::{ClockEstimator, Crossing, Host, Side, Timestamp};
 
 /// Frames wait until their session has this much of clock samples, so that the first ones too
 /// are aligned by an estimate that has seen some quick crossings.
@@ -63,5 +65,67 @@ impl Clocks {
             Side::Receiver => [0, offset.saturating_neg()],
         };
         Some(Shift { by_side, uncertainty: Some(uncertainty) })
+    }
+}
+
+/// The way from each clock to the recording's, through sessions that join two hosts.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Routes(FxHashMap<u64, Vec<(u64, Side)>>);
+
+impl Routes {
+    /// Finds the shortest ways. `pairs` has each session with the ids of its hosts, by [`Side`].
+    pub(super) fn find(recorder: Host, pairs: &[(u64, [u64; 2])]) -> Self {
+        let mut routes = FxHashMap::from_iter([(recorder.id, Vec::new())]);
+        let mut reached = std::collections::VecDeque::from([recorder.id]);
+        while let Some(host) = reached.pop_front() {
+            for (&(session, hosts), &side) in
+                pairs.iter().flat_map(|pair| Side::ALL.iter().map(move |side| (pair, side)))
+            {
+                let far = hosts[side as usize];
+                if hosts[side.other() as usize] == host && !routes.contains_key(&far) {
+                    routes.insert(far, [&[(session, side)], &routes[&host][..]].concat());
+                    reached.push_back(far);
+                }
+            }
+        }
+        Self(routes)
+    }
+
+    /// The sessions that lead from `host`, each with the side that is further from the recorder.
+    pub(super) fn from(&self, host: Host) -> Option<&[(u64, Side)]> {
+        self.0.get(&host.id).map(Vec::as_slice)
+    }
+}
+
+/// How one stream's times are put on the recording's clock.
+pub(super) struct ClockView<'a> {
+    pub(super) recorder: Host,
+    /// The side that is put on the other's clock first.
+    pub(super) remote: Option<Side>,
+    pub(super) clocks: &'a Clocks,
+    /// What leads on from there, if that is not yet the recording's clock.
+    pub(super) route: Vec<(&'a Clocks, Side)>,
+}
+
+impl ClockView<'_> {
+    pub(super) fn is_warm(&self) -> bool {
+        let own = self.remote.map(|_| self.clocks);
+        own.into_iter().chain(self.route.iter().map(|hop| hop.0)).all(Clocks::is_warm)
+    }
+
+    /// `None` if two clocks on the way differ, and no round trip has compared them.
+    pub(super) fn shift(&self, side: Side, at: Timestamp) -> Option<Shift> {
+        let own = self.remote.map_or(Some(Shift::default()), |it| self.clocks.shift(it, side, at));
+        self.route.iter().try_fold(own?, |shift, &(clocks, far)| {
+            let more = clocks.shift(far, far, shift.apply(side, at))?.by_side[far as usize];
+            Some(Shift { by_side: shift.by_side.map(|it| it.saturating_add(more)), ..shift })
+        })
+    }
+
+    pub(super) fn time(&self, side: Side, at: Timestamp) -> Option<Timestamp> {
+        match self.remote == Some(side) || !self.route.is_empty() {
+            true => Some(self.shift(side, at)?.apply(side, at)),
+            false => Some(at),
+        }
     }
 }

@@ -5,15 +5,18 @@ mod frames;
 mod pending;
 mod stream;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use self::clocks::{Clocks, Shift};
-pub(crate) use self::stream::TIMEOUT;
-use self::stream::{ClockView, Notice, Stream};
+use self::clocks::{ClockView, Clocks, Routes};
+use self::pending::Pending;
+pub(crate) use self::stream::{MAX_HELD, TIMEOUT};
+use self::stream::{Notice, Stream};
 use crate::event::{Event, OfFrame, What};
-use crate::{Crossing, Host, Record, Side, Step, StreamInfo, StreamKey, Timestamp};
+use crate::graph::Lineage;
+use crate::{Crossing, Host, Record, Side, Step, StreamInfo, StreamKey, Timeline, Timestamp};
 
 /// Holds each frame back until it ends or times out.
 ///
@@ -24,6 +27,10 @@ pub(crate) struct Join {
     pub(crate) unix_offset: i64,
     streams: FxHashMap<StreamKey, Stream>,
     sessions: FxHashMap<u64, Clocks>,
+    routes: Routes,
+    /// For each stream that others are made from, the frames that they took and it still holds.
+    taken: FxHashMap<StreamKey, BTreeSet<i64>>,
+    lineage: Lineage,
     /// How many streams have been given each name.
     names: FxHashMap<String, u32>,
     has_origin: bool,
@@ -40,6 +47,9 @@ impl Join {
             unix_offset,
             streams: FxHashMap::default(),
             sessions: FxHashMap::default(),
+            routes: Routes::default(),
+            taken: FxHashMap::default(),
+            lineage: Lineage::default(),
             names: FxHashMap::default(),
             has_origin: false,
             lost: 0,
@@ -56,9 +66,15 @@ impl Join {
         stream.touched = now;
         match what {
             What::Frame(serial, what) => {
-                // Any other straggler leaves the verdict on a frame that timed out as it stands.
-                let in_time = stream.add(side, at, serial, what) || stream.is_merged;
-                self.lost += u64::from(!in_time && what == OfFrame::Step(Step::PlayedOut));
+                self.lost += u64::from(!stream.add(side, at, serial, what));
+                if let OfFrame::MadeFrom(source, frame) = what
+                    && source != key
+                {
+                    let taken = self.taken.entry(source).or_default();
+                    taken.insert(frame);
+                    // The source may be in no recording, and so never take any out.
+                    (taken.len() > MAX_HELD).then(|| taken.pop_first());
+                }
             }
             What::Stream(what) => stream.notify(side, at, Notice::Said(what)),
             What::Crossed(sent) => {
@@ -126,6 +142,10 @@ impl Join {
         let over = self.streams.extract_if(|_, stream| stream.is_over(now));
         let over: Vec<_> = over.map(|(key, _)| key).collect();
         if !over.is_empty() {
+            for key in &over {
+                self.taken.remove(key);
+                self.lineage.forget(*key);
+            }
             let live: FxHashSet<_> = self.streams.values().map(|stream| stream.session).collect();
             self.sessions.retain(|key, _| live.contains(key));
         }
@@ -150,8 +170,18 @@ impl Join {
     }
 
     fn view(&self, stream: &Stream) -> Option<ClockView<'_>> {
-        let (recorder, clocks) = (self.recorder, self.sessions.get(&stream.session)?);
-        Some(ClockView { recorder, remote: stream.remote_side(recorder), clocks })
+        view(stream, self.recorder, &self.sessions, &self.routes)
+    }
+
+    /// Only a stream with no end on the recording's clock needs a route.
+    fn find_routes(&mut self) {
+        let is_here = |it: &Stream| it.hosts.iter().flatten().any(|it| it.id == self.recorder.id);
+        if !self.streams.values().all(is_here) {
+            let pair = |it: &Stream| Some((it.session, [it.hosts[0]?.id, it.hosts[1]?.id]));
+            let mut pairs: Vec<_> = self.streams.values().filter_map(pair).collect();
+            pairs.sort_unstable();
+            self.routes = Routes::find(self.recorder, &pairs);
+        }
     }
 
     fn release_as_of(&mut self, now: Timestamp, as_of: Timestamp, out: &mut impl FnMut(Record)) {
@@ -161,38 +191,91 @@ impl Join {
         for stream in self.streams.values() {
             self.sessions.entry(stream.session).or_default();
         }
+        self.find_routes();
         let held = self.streams.values().filter(|_| !self.has_origin);
         let origin = held.filter_map(|stream| stream.earliest(&self.view(stream)?)).min();
         // In the order of their names, so that a recording does not depend on random keys.
-        let mut streams: Vec<_> = self.streams.values_mut().filter(|it| !it.is_empty()).collect();
-        streams.sort_by(|a, b| (&a.wanted_name, a.opened).cmp(&(&b.wanted_name, b.opened)));
-        for stream in streams {
-            let (recorder, clocks) = (self.recorder, &self.sessions[&stream.session]);
-            let view = ClockView { recorder, remote: stream.remote_side(recorder), clocks };
-            if stream.awaits_clocks(as_of, &view) {
-                continue;
-            }
-            if stream.name.is_none() {
-                let wanted = stream.wanted_name.as_deref().unwrap_or("stream");
-                stream.name = Some(unique_name(&mut self.names, wanted));
-            }
-            self.lost += stream.release_notices(&view, out);
-            while let Some(mut frame) = stream.take_ready(as_of, &view) {
-                let first = frame.marks().first().copied();
-                let shift = first.and_then(|mark| view.shift(mark.side, mark.at));
-                if let (None, Some(remote)) = (shift, view.remote) {
-                    self.lost += frame.forget(remote) as u64;
+        let mut streams: Vec<_> = self.streams.iter().filter(|(_, it)| !it.is_empty()).collect();
+        streams
+            .sort_by(|(_, a), (_, b)| (&a.wanted_name, a.opened).cmp(&(&b.wanted_name, b.opened)));
+        let mut waiting: Vec<_> = streams.into_iter().map(|(key, _)| *key).collect();
+        // A frame goes after its sources. At the end, only a cycle can keep those back.
+        let mut awaits_sources = true;
+        while !waiting.is_empty() {
+            let before: usize = self.streams.values().map(Stream::held).sum();
+            waiting.retain(|key| {
+                self.release_stream(*key, as_of, origin, awaits_sources, out).is_some()
+            });
+            if before == self.streams.values().map(Stream::held).sum() {
+                if as_of < Timestamp::MAX {
+                    break;
                 }
-                let Shift { by_side, uncertainty } = shift.unwrap_or_default();
-                let Some(timeline) = frame.seal(by_side, uncertainty) else { continue };
-                if !std::mem::replace(&mut self.has_origin, true) {
-                    let at = origin.map_or(timeline.begin(), |at| at.min(timeline.begin()));
-                    out(Record::Origin { at, trace_ns: at.shifted(self.unix_offset).nanos() });
-                }
-                out(Record::Frame(timeline));
+                awaits_sources = false;
             }
         }
         self.report_loss(since..now, out);
+    }
+
+    /// Gives `out` what is ready of one stream. `Some` if its next frame waits for a source.
+    fn release_stream(
+        &mut self,
+        key: StreamKey,
+        now: Timestamp,
+        origin: Option<Timestamp>,
+        awaits_sources: bool,
+        out: &mut impl FnMut(Record),
+    ) -> Option<()> {
+        let stream = self.streams.get_mut(&key)?;
+        let view = view(stream, self.recorder, &self.sessions, &self.routes)?;
+        if stream.awaits_clocks(now, &view) {
+            return None;
+        }
+        if stream.name.is_none() {
+            let wanted = stream.wanted_name.as_deref().unwrap_or("stream");
+            stream.name = Some(unique_name(&mut self.names, wanted));
+        }
+        self.lost += stream.release_notices(&view, &mut |mut record| {
+            self.lineage.complete(&mut record);
+            out(record);
+        });
+        stream.find_last_stage(now);
+        loop {
+            let (stream, taken) = (self.streams.get(&key)?, self.taken.get(&key));
+            let frame = stream.next_frame(&view).filter(|it| stream.is_ready(it, taken, now))?;
+            if awaits_sources && self.awaits_source(stream, frame, now) {
+                return Some(());
+            }
+            let (serial, is_through) = (frame.serial(), stream.is_through(frame, taken));
+            let mut frame = self.streams.get_mut(&key)?.take(serial)?;
+            let is_source = self.taken.get_mut(&key).map(|taken| taken.remove(&serial)).is_some();
+
+            let shift = frame.first_event().and_then(|(side, at)| view.shift(side, at));
+            for &side in Side::ALL.iter().filter(|_| shift.is_none()) {
+                if view.remote == Some(side) || !view.route.is_empty() {
+                    self.lost += frame.forget(side) as u64;
+                }
+            }
+            let Some(timeline) = frame.seal(shift.unwrap_or_default(), is_through) else {
+                continue;
+            };
+            let mut record = Record::Frame(Timeline { is_source, ..timeline });
+            self.lineage.complete(&mut record);
+            if !std::mem::replace(&mut self.has_origin, true) {
+                let at = origin.map_or(record.at(), |at| at.min(record.at()));
+                out(Record::Origin { at, trace_ns: at.shifted(self.unix_offset).nanos() });
+            }
+            out(record);
+        }
+    }
+
+    fn awaits_source(&self, stream: &Stream, frame: &Pending, now: Timestamp) -> bool {
+        let is_late = now >= frame.touched + 2 * stream.timeout();
+        let awaited = frame.sources().iter().any(|source| {
+            self.streams
+                .get(&source.stream)
+                .is_some_and(|it| it.awaits(source.frame as i64, is_late))
+        });
+        awaited && (now == Timestamp::MAX || !(is_late || stream.is_full()))
     }
 
     fn report_loss(&mut self, during: std::ops::Range<Timestamp>, out: &mut impl FnMut(Record)) {
@@ -200,6 +283,28 @@ impl Join {
             out(Record::Lost { stream: None, events: std::mem::take(&mut self.lost), during });
         }
     }
+}
+
+/// The stream's end that is fewer sessions from the recorder gives the other its clock.
+fn view<'a>(
+    stream: &Stream,
+    recorder: Host,
+    sessions: &'a FxHashMap<u64, Clocks>,
+    routes: &Routes,
+) -> Option<ClockView<'a>> {
+    let (clocks, remote) = (sessions.get(&stream.session)?, stream.remote_side(recorder));
+    let route_of = |&side: &Side| Some((side, routes.from(stream.hosts[side as usize]?)?));
+    let nearest = Side::ALL.iter().filter_map(route_of).min_by_key(|(_, route)| route.len());
+    let Some((near, route)) = nearest.filter(|(_, route)| !route.is_empty()) else {
+        return Some(ClockView { recorder, remote, clocks, route: Vec::new() });
+    };
+    let route = route.iter().filter_map(|(session, far)| Some((sessions.get(session)?, *far)));
+    Some(ClockView {
+        recorder,
+        remote: remote.and(Some(near.other())),
+        clocks,
+        route: route.collect(),
+    })
 }
 
 /// `wanted`, or where that is taken, `wanted 2` and so on.

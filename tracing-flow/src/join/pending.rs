@@ -1,10 +1,16 @@
 use std::time::Duration;
 
+use super::clocks::Shift;
 use crate::event::OfFrame;
-use crate::{Fact, Mark, Outcome, Repaired, Side, Step, StreamKey, Timeline, Timestamp};
+use crate::{
+    Fact, Interval, Label, Mark, Outcome, Repaired, Side, Source, Step, StreamKey, Timeline,
+    Timestamp,
+};
 
 /// Bounds a frame's memory, whatever a pipeline or a peer emits.
-const MAX_MARKS: usize = 64;
+const MAX_MARKS: usize = 256;
+const MAX_INTERVALS: usize = 256;
+const MAX_SOURCES: usize = 64;
 const MAX_REPAIRS: usize = 32;
 
 /// A frame whose events are still arriving, in any order, each on its own host's clock.
@@ -22,11 +28,22 @@ impl Pending {
         Self { timeline: Timeline::new(stream, serial), seen: 0, touched: Timestamp::MIN }
     }
 
-    /// Takes an event. One that was seen before changes nothing.
+    /// Takes an event. One that was seen before changes nothing. Returns `false` if the frame has
+    /// no room for it.
     #[inline(always)]
-    pub(super) fn add(&mut self, side: Side, at: Timestamp, what: OfFrame) {
+    pub(super) fn add(&mut self, side: Side, at: Timestamp, what: OfFrame) -> bool {
+        let Timeline { intervals, sources, stream: own, .. } = &mut self.timeline;
         match what {
-            OfFrame::Step(step) => self.mark(step, side, at),
+            OfFrame::Step(step) => return self.mark(step, side, at),
+            OfFrame::Stage(name, role, begin) => {
+                let interval = Interval { name, role, side, begin: begin.min(at), end: at };
+                return add_once(intervals, interval, MAX_INTERVALS);
+            }
+            OfFrame::MadeFrom(stream, frame) if stream != *own && frame >= 0 => {
+                let source = Source { stream, frame: frame as u64, side, at };
+                return add_once(sources, source, MAX_SOURCES);
+            }
+            OfFrame::MadeFrom(..) => {}
             OfFrame::Dropped(reason) => {
                 self.timeline.drop_reason.get_or_insert(reason);
                 self.mark(Step::Dropped, side, at);
@@ -35,18 +52,19 @@ impl Pending {
             OfFrame::Repair(repair, packets) => self.repair(Repaired { repair, side, at, packets }),
             OfFrame::Renumbered(id) => self.timeline.frame = Some(id),
         }
+        true
     }
 
     #[inline(always)]
-    fn mark(&mut self, step: Step, side: Side, at: Timestamp) {
-        let marks = &self.timeline.marks;
-        let fresh = match step.rank() {
-            Some(_) => !self.has(step),
-            None => marks.len() < MAX_MARKS && marks.iter().all(|mark| mark.step != step),
-        };
-        if fresh {
-            self.seen |= step.rank().map_or(0, |rank| 1 << rank);
-            self.timeline.place(Mark { step, side, at, clamped_by: Duration::ZERO });
+    fn mark(&mut self, step: Step, side: Side, at: Timestamp) -> bool {
+        let mark = Mark { step, side, at, clamped_by: Duration::ZERO };
+        match step.rank() {
+            Some(rank) if !self.has(step) => {
+                self.seen |= 1 << rank;
+                self.timeline.place(mark);
+                true
+            }
+            _ => !step.may_repeat() || add_once(&mut self.timeline.marks, mark, MAX_MARKS),
         }
     }
 
@@ -85,24 +103,58 @@ impl Pending {
         &self.timeline.marks
     }
 
+    pub(super) fn sources(&self) -> &[Source] {
+        &self.timeline.sources
+    }
+
+    /// The end at which it began, and when, on that end's clock.
+    pub(super) fn first_event(&self) -> Option<(Side, Timestamp)> {
+        let Timeline { marks, intervals, sources, .. } = &self.timeline;
+        let marks = marks.iter().map(|it| (it.side, it.at));
+        let intervals = intervals.iter().map(|it| (it.side, it.begin));
+        marks.chain(intervals).chain(sources.iter().map(|it| (it.side, it.at))).min()
+    }
+
+    /// The name of the stage that ended last at the receiver, if any stage is the pipeline's own.
+    pub(super) fn last_own_stage(&self) -> Option<Label> {
+        let Timeline { marks, intervals, .. } = &self.timeline;
+        let has_own = !intervals.is_empty() || marks.iter().any(|it| it.step.rank().is_none());
+        let marked =
+            marks.iter().filter_map(|it| Some((it.side, it.at, Label::new(it.step.stage()?))));
+        let all = marked.chain(intervals.iter().map(|it| (it.side, it.end, it.name)));
+        let (side, _, name) = all.max_by_key(|&(side, at, _)| (side, at))?;
+        (has_own && side == Side::Receiver).then_some(name)
+    }
+
+    pub(super) fn has_passed(&self, stage: Label) -> bool {
+        self.timeline.intervals.iter().any(|it| it.name == stage)
+            || self.timeline.marks.iter().any(|it| it.step.stage() == Some(&stage))
+    }
+
     /// Forgets what `side` marked. Returns how many marks that was.
     pub(super) fn forget(&mut self, side: Side) -> usize {
-        let Timeline { marks, input, fate, repairs, .. } = &mut self.timeline;
-        let before = marks.len();
+        let Timeline { marks, intervals, sources, input, fate, repairs, .. } = &mut self.timeline;
+        let before = marks.len() + intervals.len();
+        intervals.retain(|interval| interval.side != side);
+        sources.retain(|source| source.side != side);
         marks.retain(|mark| mark.side != side);
         repairs.retain(|done| done.side != side);
         input.take_if(|mark| mark.side == side);
         fate.take_if(|mark| mark.side == side);
-        self.seen = marks.iter().filter_map(|mark| mark.step.rank()).map(|rank| 1 << rank).sum();
-        before - marks.len()
+        self.seen =
+            marks.iter().filter_map(|mark| mark.step.rank()).fold(0, |seen, it| seen | 1 << it);
+        before - marks.len() - intervals.len()
     }
 
     /// Moves each side's times by its `shift`, puts the marks in order and decides the outcome.
-    /// A frame of which only facts are known has no timeline.
-    pub(super) fn seal(self, shift: [i64; 2], uncertainty: Option<Duration>) -> Option<Timeline> {
+    /// A frame `is_through` if it has passed the end of a pipeline with no display. One of which
+    /// only facts are known has no timeline.
+    pub(super) fn seal(self, shift: Shift, is_through: bool) -> Option<Timeline> {
+        let Shift { by_side: shift, uncertainty } = shift;
         let outcome = match self.timeline.fate {
             _ if self.has(Step::PlayedOut) => Outcome::Played,
             _ if self.has(Step::Dropped) => Outcome::Dropped,
+            _ if is_through => Outcome::Played,
             Some(Mark { step: Step::Cancelled, .. }) => Outcome::Cancelled,
             _ => Outcome::Unfinished,
         };
@@ -115,6 +167,14 @@ impl Pending {
         for mark in timeline.marks.iter_mut().chain(beside) {
             mark.at = mark.at.shifted(shift[mark.side as usize]);
         }
+        for Interval { side, begin, end, .. } in &mut timeline.intervals {
+            [*begin, *end] = [*begin, *end].map(|at| at.shifted(shift[*side as usize]));
+        }
+        timeline.intervals.sort_by_key(|it| (it.end, it.begin, it.name));
+        for source in &mut timeline.sources {
+            source.at = source.at.shifted(shift[source.side as usize]);
+        }
+        timeline.sources.sort_by_key(|it| (it.at, it.stream, it.frame));
         for done in &mut timeline.repairs {
             done.at = done.at.shifted(shift[done.side as usize]);
         }
@@ -125,7 +185,8 @@ impl Pending {
             }
         }
         put_in_order(&mut timeline.marks);
-        let mut floor = timeline.marks.first()?.at;
+        timeline.first_event()?;
+        let mut floor = Timestamp::MIN;
         for mark in &mut timeline.marks {
             floor = clamp(mark, floor);
         }
@@ -136,13 +197,32 @@ impl Pending {
     }
 }
 
-/// Built-in steps go by rank. The pipeline's own go by time, inside the flow's two ends.
-fn put_in_order(marks: &mut [Mark]) {
+/// Returns `false` if `item` is new and `all` has `limit` already.
+fn add_once<T: PartialEq>(all: &mut Vec<T>, item: T, limit: usize) -> bool {
+    let (is_known, has_room) = (all.contains(&item), all.len() < limit);
+    if !is_known && has_room {
+        all.push(item);
+    }
+    is_known || has_room
+}
+
+/// Built-in steps go by rank. Repeats and the pipeline's own go by time, inside the flow's ends.
+fn put_in_order(marks: &mut Vec<Mark>) {
     if marks.is_sorted_by(|a, b| a.step.rank().zip(b.step.rank()).is_some_and(|(a, b)| a < b)) {
         return;
     }
     marks.sort_by_key(|mark| (mark.step.rank().unwrap_or(usize::MAX), mark.at));
-    for index in marks.partition_point(|mark| mark.step.rank().is_some())..marks.len() {
+    let (mut previous, mut by_time) = (None, Vec::new());
+    marks.retain(|mark| {
+        let rank = mark.step.rank();
+        let is_first = rank.is_some() && std::mem::replace(&mut previous, rank) != rank;
+        by_time.extend((!is_first).then_some(*mark));
+        is_first
+    });
+    by_time.sort_by_key(|mark| mark.at);
+    let ranked = marks.len();
+    marks.append(&mut by_time);
+    for index in ranked..marks.len() {
         let at = marks[index].at;
         let follows = |mark: &Mark| match mark.step {
             Step::Capture => false,
@@ -171,7 +251,7 @@ mod tests {
         for &(what, at) in events {
             frame.add(Side::Sender, Timestamp::from_nanos(at), what);
         }
-        frame.seal([0; 2], None).unwrap()
+        frame.seal(Shift::default(), false).unwrap()
     }
 
     fn steps(steps: &[(Step, i64)]) -> Timeline {
@@ -189,10 +269,12 @@ mod tests {
             (Step::custom("upscale"), 30),
             (Step::Capture, 0),
             (Step::DecodeEnd, 20),
-            (Step::DecodeEnd, 25),
+            (Step::DecodeEnd, 20),
+            (Step::custom("denoise"), 25),
             (Step::custom("denoise"), 5),
         ]);
-        let expected = [("denoise", 5), ("decode", 15), ("upscale", 10), ("present_wait", 20)];
+        let expected =
+            [("denoise", 5), ("decode", 15), ("denoise", 5), ("upscale", 5), ("present_wait", 20)];
         assert_eq!(stages(&frame), expected);
     }
 

@@ -1,11 +1,13 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::clocks::{Clocks, Shift};
+use super::clocks::ClockView;
 use super::frames::Frames;
 use super::pending::Pending;
 use crate::event::{OfFrame, OfStream};
-use crate::{Crossing, Host, Playback, Record, Side, Step, StreamInfo, StreamKey, Timestamp};
+use crate::{
+    Crossing, Host, Label, Playback, Record, Side, Step, StreamInfo, StreamKey, Timestamp,
+};
 
 /// A frame that has ended waits this long for events that other threads still hold.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -23,7 +25,7 @@ pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
 const MERGE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The most frames, and the most other events, that a stream holds back: about 16 MB.
-const MAX_HELD: usize = 16_384;
+pub(crate) const MAX_HELD: usize = 16_384;
 
 /// Something to record that is not a frame.
 #[derive(Debug, Clone)]
@@ -40,7 +42,8 @@ pub(super) struct Stream {
     pub(super) name: Option<String>,
     pub(super) wanted_name: Option<String>,
     pub(super) session: u64,
-    hosts: [Option<Host>; 2],
+    pub(super) hosts: [Option<Host>; 2],
+    processes: [Option<String>; 2],
     /// The side whose events come from another recording.
     peer: Option<Side>,
     info: Option<StreamInfo>,
@@ -55,6 +58,11 @@ pub(super) struct Stream {
     ended: [bool; 2],
     has_receiver: bool,
     has_fates: bool,
+    has_display: bool,
+    /// Where frames end while there is no display, once that has been found.
+    last_stage: Option<Label>,
+    /// When to look for that again.
+    look_again: Timestamp,
     /// Whether its events come from finished traces, several of which may hold the same ones.
     pub(super) is_merged: bool,
 }
@@ -68,6 +76,7 @@ impl Stream {
             wanted_name: None,
             session: key.0,
             hosts: [None; 2],
+            processes: [None, None],
             peer: None,
             info: None,
             notices: VecDeque::new(),
@@ -81,23 +90,28 @@ impl Stream {
             ended: [false; 2],
             has_receiver: false,
             has_fates: false,
+            has_display: false,
+            last_stage: None,
+            look_again: Timestamp::MIN,
             is_merged: false,
         }
     }
 
-    /// Takes an event of a frame. Returns `false` if that frame's timeline has gone out.
+    /// Takes an event of a frame. Returns `false` if it counts as lost.
     #[inline(always)]
     pub(super) fn add(&mut self, side: Side, at: Timestamp, serial: i64, what: OfFrame) -> bool {
         if (0..=self.released_through).contains(&serial) {
-            return false;
+            // Any other late event leaves the outcome of a frame that timed out as it stands.
+            return self.is_merged || what != OfFrame::Step(Step::PlayedOut);
         }
         let frames = if serial < 0 { &mut self.unnumbered } else { &mut self.numbered };
         let frame = frames.entry(self.key, serial);
-        frame.add(side, at, what);
+        let has_room = frame.add(side, at, what);
         frame.touched = self.touched;
         self.has_receiver |= side == Side::Receiver;
         self.has_fates |= frame.has(Step::Enqueued);
-        true
+        self.has_display |= frame.has(Step::PlayedOut);
+        has_room
     }
 
     pub(super) fn notify(&mut self, side: Side, at: Timestamp, notice: Notice) {
@@ -129,7 +143,7 @@ impl Stream {
             (info.session.unwrap_or(self.session), info.name.clone());
     }
 
-    fn timeout(&self) -> Duration {
+    pub(super) fn timeout(&self) -> Duration {
         if self.is_merged { MERGE_TIMEOUT } else { TIMEOUT }
     }
 
@@ -154,7 +168,7 @@ impl Stream {
         }
     }
 
-    fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.numbered.len() + self.unnumbered.len()
     }
 
@@ -178,7 +192,7 @@ impl Stream {
     /// Whether it is too soon to put this stream on the recording's clock.
     pub(super) fn awaits_clocks(&self, now: Timestamp, view: &ClockView<'_>) -> bool {
         let wait = match view.remote {
-            Some(_) if !view.clocks.is_warm() => self.timeout(),
+            _ if !view.is_warm() => self.timeout(),
             None if self.peer.is_some() && self.hosts.contains(&None) => AWAIT_PEER,
             _ => return false,
         };
@@ -190,7 +204,7 @@ impl Stream {
         self.numbered
             .iter()
             .chain(self.unnumbered.iter())
-            .filter_map(|frame| view.begin(frame))
+            .filter_map(|frame| begin(frame, view))
             .min()
     }
 
@@ -227,7 +241,10 @@ impl Stream {
                 Notice::Said(OfStream::Info(described)) => {
                     let (said, host) = *described;
                     let named = StreamInfo { name: self.name.clone(), ..said };
-                    let info = named.or(self.info.take().unwrap_or_default());
+                    let process = &mut self.processes[side as usize];
+                    *process = named.process.clone().or(process.take());
+                    let both = named.or(self.info.take().unwrap_or_default());
+                    let info = StreamInfo { process: process.clone(), ..both };
                     Record::Stream { stream, side, host, at, info: self.info.insert(info).clone() }
                 }
                 Notice::Said(OfStream::Playback(change)) => {
@@ -245,21 +262,62 @@ impl Stream {
         lost
     }
 
-    /// Takes out the next frame in the order of capture, if it is ready to go at `now`.
-    pub(super) fn take_ready(
-        &mut self,
-        now: Timestamp,
-        view: &ClockView<'_>,
-    ) -> Option<Box<Pending>> {
-        let frame = match [&self.unnumbered, &self.numbered].map(|frames| frames.iter().next()) {
+    /// The next frame in the order of capture.
+    pub(super) fn next_frame(&self, view: &ClockView<'_>) -> Option<&Pending> {
+        match [&self.unnumbered, &self.numbered].map(|frames| frames.iter().next()) {
             [Some(unnumbered), Some(numbered)] => {
-                std::cmp::min_by_key(numbered, unnumbered, |frame| view.begin(frame))
+                Some(std::cmp::min_by_key(numbered, unnumbered, |frame| begin(frame, view)))
             }
-            [unnumbered, numbered] => unnumbered.or(numbered)?,
-        };
+            [unnumbered, numbered] => unnumbered.or(numbered),
+        }
+    }
+
+    /// Whether the frame `serial` is yet to go out. With `only_held`, it must also have come.
+    pub(super) fn awaits(&self, serial: i64, only_held: bool) -> bool {
+        self.released_through < serial && !(only_held && self.numbered.len() == 0)
+    }
+
+    /// Finds where a pipeline ends that has shown no frame for as long as one may take: at the
+    /// stage that most of its frames have passed last.
+    pub(super) fn find_last_stage(&mut self, now: Timestamp) {
+        let overdue = |frame: &Pending| now >= frame.touched + self.timeout() || self.is_full();
+        if self.has_display
+            || self.last_stage.is_some()
+            || now < self.look_again
+            || !self.numbered.iter().next().is_some_and(overdue)
+        {
+            return;
+        }
+        let mut counts = BTreeMap::<_, usize>::new();
+        for frame in self.numbered.iter().filter(|frame| !frame.has_ended()) {
+            *counts.entry(frame.last_own_stage()).or_default() += 1;
+        }
+        self.last_stage = counts.into_iter().max_by_key(|(_, count)| *count).and_then(|it| it.0);
+        self.look_again = now + SETTLE * 10;
+    }
+
+    /// Whether `frame` has passed the end of a pipeline with no display. `taken` has the frames
+    /// that others are made from, if any ever were.
+    pub(super) fn is_through(&self, frame: &Pending, taken: Option<&BTreeSet<i64>>) -> bool {
+        !self.has_display
+            && match taken {
+                Some(taken) => taken.contains(&frame.serial()),
+                None => self.last_stage.is_some_and(|stage| frame.has_passed(stage)),
+            }
+    }
+
+    /// Whether `frame`, which is the next, is ready to go at `now`.
+    pub(super) fn is_ready(
+        &self,
+        frame: &Pending,
+        taken: Option<&BTreeSet<i64>>,
+        now: Timestamp,
+    ) -> bool {
         let serial = frame.serial();
+        let is_passed_over = !self.has_display && taken.and_then(BTreeSet::last) > Some(&serial);
+        let has_ended = frame.has_ended() || is_passed_over || self.is_through(frame, taken);
         let fate_known = frame.has_fate() || serial < 0 || !self.has_fates;
-        let wait = match (frame.has_ended(), fate_known) {
+        let wait = match (has_ended, fate_known) {
             // An encoder may still hold a frame that was captured before this one was dropped.
             _ if self.numbered.len() == 0 && self.released_through >= 0 => self.timeout(),
             (true, true) => SETTLE,
@@ -268,36 +326,17 @@ impl Stream {
             _ if self.paused => Duration::MAX,
             _ => self.timeout(),
         };
-        if now < frame.touched.max(self.resumed) + wait && !self.is_full() {
-            return None;
-        }
+        now >= frame.touched.max(self.resumed) + wait || self.is_full()
+    }
+
+    /// Takes out the next frame, which has this `serial`.
+    pub(super) fn take(&mut self, serial: i64) -> Option<Box<Pending>> {
         self.released_through = self.released_through.max(serial);
         if serial < 0 { &mut self.unnumbered } else { &mut self.numbered }.take_first()
     }
 }
 
-/// How one stream's times are put on the recording's clock.
-pub(super) struct ClockView<'a> {
-    pub(super) recorder: Host,
-    pub(super) remote: Option<Side>,
-    pub(super) clocks: &'a Clocks,
-}
-
-impl ClockView<'_> {
-    /// `None` if the two ends run on different clocks and no round trip has compared them.
-    pub(super) fn shift(&self, side: Side, at: Timestamp) -> Option<Shift> {
-        self.remote.map_or(Some(Shift::default()), |remote| self.clocks.shift(remote, side, at))
-    }
-
-    fn time(&self, side: Side, at: Timestamp) -> Option<Timestamp> {
-        match self.remote == Some(side) {
-            true => Some(self.shift(side, at)?.apply(side, at)),
-            false => Some(at),
-        }
-    }
-
-    fn begin(&self, frame: &Pending) -> Option<Timestamp> {
-        let first = frame.marks().iter().min_by_key(|mark| mark.step)?;
-        self.time(first.side, first.at)
-    }
+fn begin(frame: &Pending, view: &ClockView<'_>) -> Option<Timestamp> {
+    let (side, at) = frame.first_event()?;
+    view.time(side, at)
 }

@@ -10,9 +10,7 @@ use super::survey::{Known, Offsets, Plan, Survey};
 use super::{MergeError, read_file};
 use crate::event::{Event, OfFrame, OfStream, What};
 use crate::perfetto::read_records;
-use crate::{
-    Label, OfflineRecording, Record, Side, Step, StreamKey, Timeline, Timestamp, TraceEnd,
-};
+use crate::{Label, OfflineRecording, Record, Side, StreamKey, Timeline, Timestamp, TraceEnd};
 
 /// Records pass from the reading threads in batches: this many in one from each.
 const BATCHED: usize = 4096;
@@ -98,7 +96,7 @@ fn feed(survey: &Survey, len: usize, sender: &SyncSender<Vec<Record>>) -> Result
 
 /// A run of records that every trace holds in order of time.
 #[derive(PartialEq, Eq, Hash)]
-enum Thread {
+enum Sequence {
     Losses { recorder: u64 },
     Of(StreamKey, Side, Topic),
 }
@@ -118,8 +116,8 @@ struct Replay<'a, 'b> {
     introduced: FxHashSet<StreamKey>,
     /// The join knows a numbered frame when it sees it again, but not these.
     unnumbered: FxHashSet<(StreamKey, i64)>,
-    /// How far each thread has been taken, and from which trace.
-    latest: FxHashMap<Thread, (Timestamp, usize)>,
+    /// How far each sequence has been taken, and from which trace.
+    latest: FxHashMap<Sequence, (Timestamp, usize)>,
 }
 
 impl Replay<'_, '_> {
@@ -133,9 +131,9 @@ impl Replay<'_, '_> {
             Record::Lost { stream, events, during } => {
                 let offset = self.offsets.of(source.survey.clock)?;
                 let during = at.shifted(offset)..during.end.shifted(offset);
-                let losses = Thread::Losses { recorder: source.survey.clock.id };
-                let is_news = self.is_news(losses, at, index);
-                return is_news.then(|| {
+                let losses = Sequence::Losses { recorder: source.survey.clock.id };
+                let is_new = self.is_new(losses, at, index);
+                return is_new.then(|| {
                     self.recording.pipeline.pass(Record::Lost { stream, events, during })
                 });
             }
@@ -173,23 +171,23 @@ impl Replay<'_, '_> {
     }
 
     fn notice(&mut self, event: Event, topic: Topic, index: usize) -> Option<()> {
-        let is_news = self.is_news(Thread::Of(event.stream, event.side, topic), event.at, index);
-        is_news.then(|| self.recording.push(event))
+        let is_new = self.is_new(Sequence::Of(event.stream, event.side, topic), event.at, index);
+        is_new.then(|| self.recording.push(event))
     }
 
     /// Whether no other trace has given this already.
-    fn is_news(&mut self, thread: Thread, at: Timestamp, index: usize) -> bool {
-        let (latest, from) = self.latest.entry(thread).or_insert((at, index));
-        let is_news = *from == index || at > *latest + SAME_MOMENT;
-        if is_news {
+    fn is_new(&mut self, sequence: Sequence, at: Timestamp, index: usize) -> bool {
+        let (latest, from) = self.latest.entry(sequence).or_insert((at, index));
+        let is_new = *from == index || at > *latest + SAME_MOMENT;
+        if is_new {
             (*latest, *from) = (at.max(*latest), index);
         }
-        is_news
+        is_new
     }
 
     fn frame(&mut self, source: &mut Source<'_>, frame: &Timeline) -> Option<()> {
         let Timeline { stream, serial, shift, .. } = *frame;
-        if frame.uncertainty.is_some() {
+        if frame.uncertainty.is_some() || shift != [0; 2] {
             source.streams.get_mut(&stream)?.shift = Some(shift);
         }
         if serial < 0 && !self.unnumbered.insert((stream, serial)) {
@@ -197,23 +195,16 @@ impl Replay<'_, '_> {
         }
         let unshift = |side: Side, at: Timestamp| at.shifted(shift[side as usize].saturating_neg());
         // Straight to the join, so that no release comes between the events of one frame.
-        let mut push = |side, at, what| {
-            let event =
-                Event { stream, side, at: unshift(side, at), what: What::Frame(serial, what) };
-            self.recording.pipeline.push(event);
-        };
-        for mark in frame.marks.iter().chain(&frame.input).chain(&frame.fate) {
-            let reason = frame.drop_reason.filter(|_| mark.step == Step::Dropped);
-            let what = reason.map_or(OfFrame::Step(mark.step), OfFrame::Dropped);
-            push(mark.side, mark.at - mark.clamped_by, what);
-        }
-        for done in &frame.repairs {
-            push(done.side, done.at, OfFrame::Repair(done.repair, done.packets));
-        }
-        for (fact, value) in frame.facts.iter() {
-            let time = unshift(Side::Receiver, Timestamp::from_nanos(value)).nanos();
-            let value = if fact.is_time() { time } else { value };
-            push(frame.marks[0].side, frame.begin(), OfFrame::Fact(fact, value));
+        for (side, at, mut what) in frame.events() {
+            match &mut what {
+                OfFrame::Stage(.., began) => *began = unshift(side, *began),
+                OfFrame::Fact(fact, value) if fact.is_time() => {
+                    *value = unshift(Side::Receiver, Timestamp::from_nanos(*value)).nanos();
+                }
+                _ => {}
+            }
+            let (at, what) = (unshift(side, at), What::Frame(serial, what));
+            self.recording.pipeline.push(Event { stream, side, at, what });
         }
         Some(())
     }

@@ -54,7 +54,7 @@ impl Survey {
                 }
                 Record::Frame(frame) => {
                     frames += 1;
-                    if frame.uncertainty.is_some() {
+                    if frame.uncertainty.is_some() || frame.shift != [0; 2] {
                         streams.entry(frame.stream).or_default().shift.get_or_insert(frame.shift);
                     }
                 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::preamble::Preamble;
 use super::{Item, Series};
+use crate::event::NonExhaustive;
 use crate::perfetto::Header;
 use crate::{Mark, Record, RecordError, Repaired, Timestamp};
 
@@ -12,6 +13,8 @@ use crate::{Mark, Record, RecordError, Repaired, Timestamp};
 const AFTERMATH: Duration = Duration::from_secs(1);
 
 /// What a flight recorder keeps, and when it writes.
+///
+/// It may gain fields, so end a literal with `..FlightLimits::default()`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FlightLimits {
     /// How far back a file reaches. The default is 10 s.
@@ -25,6 +28,8 @@ pub struct FlightLimits {
     pub files: usize,
     /// The most bytes in them together. The default is 256 MB.
     pub total_bytes: u64,
+    #[doc(hidden)]
+    pub non_exhaustive: NonExhaustive,
 }
 
 impl Default for FlightLimits {
@@ -35,6 +40,7 @@ impl Default for FlightLimits {
             threshold: Some(Duration::from_millis(100)),
             files: 20,
             total_bytes: 256 << 20,
+            non_exhaustive: NonExhaustive::NEW,
         }
     }
 }
@@ -160,6 +166,12 @@ fn weight(item: &Item) -> usize {
         Item::Record(Record::Frame(frame)) => {
             frame.marks.capacity() * size_of::<Mark>()
                 + frame.repairs.capacity() * size_of::<Repaired>()
+                + size_of_val(&frame.intervals[..])
+                + frame
+                    .graph
+                    .as_ref()
+                    .map_or(0, |it| size_of_val(&**it) + size_of_val(&it.nodes[..]))
+                + 2 * size_of_val(frame.passed_over())
         }
         Item::Span(span, _) => span.weight,
         Item::Overlay(overlay) => 2 * size_of_val(&overlay.annotations[..]),

@@ -6,18 +6,19 @@ use crate::{Playback, Record, Side, StreamKey, Timestamp};
 
 /// What a record stays in force as, until another takes its place.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Role {
+enum State {
     Description(Side),
     Pause,
     Scene,
     End(Side),
+    Declined,
 }
 
 /// What a file that begins in the middle of a recording must repeat, to be read alone.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Preamble {
     /// Each record with its place in the recording.
-    streams: FxHashMap<StreamKey, Vec<(Role, u64, Record)>>,
+    streams: FxHashMap<StreamKey, Vec<(State, u64, Record)>>,
     noted: u64,
 }
 
@@ -29,20 +30,22 @@ impl Preamble {
             Item::Over(stream) => return drop(self.streams.remove(stream)),
             _ => return,
         };
-        let (stream, role) = match record {
-            Record::Stream { stream, side, .. } => (stream, Role::Description(*side)),
+        let (stream, state) = match record {
+            Record::Stream { stream, side, .. } => (stream, State::Description(*side)),
             Record::Playback { stream, side, change, .. } => match change {
-                Playback::Pause | Playback::Resume => (stream, Role::Pause),
-                Playback::Scene(_) => (stream, Role::Scene),
-                Playback::End => (stream, Role::End(*side)),
+                Playback::Pause | Playback::Resume => (stream, State::Pause),
+                Playback::Scene(_) => (stream, State::Scene),
+                Playback::End => (stream, State::End(*side)),
+                Playback::Declined => (stream, State::Declined),
+                _ => return,
             },
             _ => return,
         };
         let in_force = self.streams.entry(*stream).or_default();
-        in_force.retain(|(known, ..)| *known != role);
+        in_force.retain(|(known, ..)| *known != state);
         if !matches!(record, Record::Playback { change: Playback::Resume, .. }) {
             self.noted += 1;
-            in_force.push((role, self.noted, record.clone()));
+            in_force.push((state, self.noted, record.clone()));
         }
     }
 

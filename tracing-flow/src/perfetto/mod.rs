@@ -10,13 +10,15 @@ pub use read::{ReadError, TraceEnd, read_trace};
 pub(crate) use write::{Span, TraceWriter};
 
 /// The version of the layout, stated in the `Trace.Start` event.
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 
 const TRACE_START: &str = "Trace.Start";
 const TRACE_END: &str = "Trace.End";
 const EVENTS_LOST: &str = "Trace.EventsLost";
 const ORIGIN: &str = "Trace.Origin";
 const CLOCK_SAMPLE: &str = "Clock.Sample";
+const MADE_FROM: &str = "Flow.MadeFrom";
+const BRANCH: &str = "Flow.Branch";
 const STREAM_INFO: &str = "Stream.Info";
 
 /// By [`Side`](crate::Side), the annotation that says how far its times were moved.

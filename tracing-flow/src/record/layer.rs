@@ -1,22 +1,23 @@
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Level, Subscriber};
+use tracing::{Dispatch, Level, Subscriber};
 use tracing_perfetto::PerfettoLayer;
-use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::MakeWriter;
-use tracing_subscriber::layer::Context;
+use tracing_subscriber::layer::{Context, Layered};
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::{Layer, Registry};
 
+use super::Shared;
 use super::queues::Queued;
-use super::{RecordError, Shared, fields};
 use crate::TARGET;
-use crate::brief::Brief;
-use crate::event::Event;
+use crate::event::{Brief, Event, OTHERS_TARGET, Sink, find_layers_with, is_forwarding};
+
+/// How often a span's fields are recorded anew. `tracing-perfetto` keeps every value.
+const MAX_RECORDS: u32 = 256;
 
 /// The layer, behind a filter of its own so that it neither hides anything from other layers
 /// nor switches on every dependency's TRACE output.
@@ -26,52 +27,42 @@ where
 {
     let span_level =
         if shared.pipeline.lock().has_output() { span_level } else { LevelFilter::OFF };
-    let spans = PerfettoLayer::new(SpanSink(Arc::clone(&shared))).with_debug_annotations(true);
-    let wanted = Targets::new().with_default(span_level).with_target(TARGET, Level::TRACE);
-    RecordingLayer { shared, spans }.with_filter(wanted)
+    let perfetto =
+        || PerfettoLayer::new(SpanSink(Arc::clone(&shared))).with_debug_annotations(true);
+    let (spans, events) = (perfetto(), perfetto().with_subscriber(Registry::default()));
+    let wanted = (Targets::new().with_default(span_level))
+        .with_target(TARGET, Level::TRACE)
+        .with_target(OTHERS_TARGET, LevelFilter::OFF);
+    find_layers_with(|dispatch| recording_of(dispatch).map(|shared| shared as _));
+    RecordingLayer { shared, spans, events }.with_filter(wanted)
 }
 
-/// The recording that this thread's events go to.
-pub(crate) fn installed() -> Option<Arc<Shared>> {
-    let layer = tracing::dispatcher::get_default(|dispatch| {
-        dispatch.downcast_ref::<RecordingLayer>().map(|layer| Arc::clone(&layer.shared))
-    });
-    layer.filter(|shared| shared.is_running())
-}
-
-/// Tells a recorder that is installed on this thread, and the log, if it cannot hear flow events.
-pub(crate) fn report_starvation() {
-    if let Some(shared) = installed()
-        && !tracing::event_enabled!(target: TARGET, Level::TRACE)
-        && !shared.starved.swap(true, Ordering::Relaxed)
-    {
-        RecordError::Starved.logged();
-    }
+/// The running recording whose layer is part of `dispatch`.
+pub(super) fn recording_of(dispatch: &Dispatch) -> Option<Arc<Shared>> {
+    let layer = dispatch.downcast_ref::<RecordingLayer>()?;
+    layer.shared.is_running().then(|| Arc::clone(&layer.shared))
 }
 
 /// Flow events go to the recording. Everything else goes through `tracing-perfetto`.
 struct RecordingLayer {
     shared: Arc<Shared>,
     spans: PerfettoLayer<SpanSink>,
+    /// `tracing-perfetto` keeps a span's events until the span closes, which may be never. So they
+    /// go through a subscriber that knows no spans.
+    events: Layered<PerfettoLayer<SpanSink>, Registry>,
 }
 
-impl RecordingLayer {
-    #[inline(never)]
-    fn record(&self, event: Event) {
-        match &self.shared.queues {
-            Some(queues) => queues.push(|| Queued::Full(event)),
-            None => self.shared.pipeline.lock().push_on_its_own_time(event),
-        }
-    }
-}
+/// How often a span's fields have been recorded.
+struct Records(u32);
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for RecordingLayer {
-    fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
-        match (Brief::take(event), &self.shared.queues) {
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        match (Brief::of(event), &self.shared.queues) {
             (Some(brief), Some(queues)) => queues.push(|| Queued::Brief(brief)),
-            (Some(brief), None) => self.record(brief.into()),
-            _ if event.metadata().target() != TARGET => self.spans.on_event(event, context),
-            _ => fields::read(event).into_iter().for_each(|event| self.record(event)),
+            (Some(brief), None) => self.shared.record(brief.into()),
+            _ if event.metadata().target() != TARGET => self.events.event(event),
+            _ if is_forwarding() => {}
+            _ => Event::of(event).into_iter().for_each(|event| self.shared.record(event)),
         }
     }
 
@@ -80,7 +71,15 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for RecordingLayer {
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        self.spans.on_record(id, values, context);
+        let count = context.span(id).map_or(0, |span| {
+            let mut extensions = span.extensions_mut();
+            let count = extensions.remove::<Records>().map_or(1, |it| it.0.saturating_add(1));
+            extensions.insert(Records(count));
+            count
+        });
+        if count <= MAX_RECORDS {
+            self.spans.on_record(id, values, context);
+        }
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {
@@ -88,7 +87,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for RecordingLayer {
     }
 }
 
-/// Takes what `tracing-perfetto` encodes: whole packets, one closed span to a write.
+/// Takes what `tracing-perfetto` encodes: whole packets, one event or closed span to a write.
 struct SpanSink(Arc<Shared>);
 
 impl<'a> MakeWriter<'a> for SpanSink {

@@ -1,17 +1,16 @@
 //! From `tracing` events to observers and a trace file, off the media path.
 
-mod fields;
 mod layer;
 mod offline;
 mod pipeline;
 mod queues;
+mod shared;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tracing::level_filters::LevelFilter;
@@ -19,17 +18,13 @@ use tracing::{Dispatch, Subscriber};
 use tracing_subscriber::Layer;
 use tracing_subscriber::registry::LookupSpan;
 
-pub(crate) use self::layer::{installed, report_starvation};
 pub use self::offline::OfflineRecording;
 use self::pipeline::Pipeline;
 use self::queues::Queues;
-use crate::exchange::Port;
+pub(crate) use self::shared::{Shared, recording_of};
+use crate::event;
 use crate::output::{Flight, Output, Series};
 use crate::{FlightLimits, Host, Observer, Rotation, Timestamp, TraceEnd};
-
-/// How often the background thread looks for events while they flow, and while they do not.
-const BUSY_INTERVAL: Duration = Duration::from_millis(100);
-const IDLE_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Why a recording is not complete.
 #[derive(Debug, thiserror::Error)]
@@ -139,14 +134,42 @@ impl Recorder {
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
         let span_level = self.span_level;
-        let shared = self.share(Some(Queues::new()));
+        let recording = self.spawn(false);
+        (layer::build(Arc::clone(&recording.shared), span_level), recording)
+    }
+
+    /// As [`start`](Self::start), with no layer and no subscriber: the recording hears every flow
+    /// event of the process, from any thread. It has none of the program's own spans.
+    ///
+    /// ```
+    /// use tracing_flow::{Flow, Record, Recorder, Side, Step, StreamInfo, Timestamp};
+    ///
+    /// let (keep, records) = std::sync::mpsc::channel();
+    /// let recording = Recorder::new().observer(move |it: &Record| _ = keep.send(it.clone())).attach();
+    /// let frame = Flow::open(Side::Receiver, StreamInfo::video("preview")).frame(0);
+    /// std::thread::spawn(move || frame.step(Step::PlayedOut, Timestamp::now())).join().unwrap();
+    /// recording.finish()?;
+    /// assert!(records.iter().any(|record| matches!(record, Record::Frame(_))));
+    /// # Ok::<(), tracing_flow::RecordError>(())
+    /// ```
+    pub fn attach(self) -> Recording {
+        self.spawn(false).attached()
+    }
+
+    /// As [`attach`](Self::attach), but it hears only the streams that are opened in its
+    /// [`Scope`]. So each of a program's sessions or plugins can have a recording of its own.
+    pub fn attach_scoped(self) -> Recording {
+        self.spawn(true).attached()
+    }
+
+    fn spawn(self, is_scoped: bool) -> Recording {
+        let shared = self.share(Some(Queues::new()), is_scoped);
         shared.pipeline.lock().begin(Timestamp::now());
         let worker = Arc::clone(&shared);
         let thread = std::thread::Builder::new().name("tracing-flow".into());
         let thread = thread.spawn(move || worker.run()).expect("cannot start a thread");
         shared.queues.iter().for_each(|queues| queues.wake_by(thread.thread().clone()));
-        let layer = layer::build(Arc::clone(&shared), span_level);
-        (layer, Recording { shared, thread: Some(thread), _second_dispatcher: None })
+        Recording { shared, thread: Some(thread), _second_dispatcher: None }
     }
 
     /// As [`start`](Self::start), for tests: each event is handled on the thread that emits it,
@@ -156,13 +179,13 @@ impl Recorder {
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
         let span_level = self.span_level;
-        let shared = self.share(None);
+        let shared = self.share(None, false);
         let second = Dispatch::new(tracing::subscriber::NoSubscriber::new());
         let layer = layer::build(Arc::clone(&shared), span_level);
         (layer, Recording { shared, thread: None, _second_dispatcher: Some(second) })
     }
 
-    fn share(self, queues: Option<Queues>) -> Arc<Shared> {
+    fn share(self, queues: Option<Queues>, is_scoped: bool) -> Arc<Shared> {
         // The wall clock is read once, so that a step of it moves no flow event.
         let mut pipeline = Pipeline::new(self.host, Timestamp::unix_offset());
         self.output.into_iter().for_each(|output| pipeline.set_output(output));
@@ -172,7 +195,9 @@ impl Recorder {
         pipeline.is_live = true;
         self.observers.into_iter().for_each(|observer| pipeline.add_observer(observer));
         let pipeline = Mutex::new(pipeline);
-        Arc::new(Shared { pipeline, queues, stopping: false.into(), starved: false.into() })
+        let (stopping, starved, followed) =
+            (false.into(), false.into(), is_scoped.then(Default::default));
+        Arc::new(Shared { pipeline, queues, stopping, starved, followed })
     }
 }
 
@@ -188,57 +213,6 @@ impl std::fmt::Debug for Recorder {
     }
 }
 
-/// What the layer, the background thread and the [`Recording`] have in common.
-pub(crate) struct Shared {
-    pipeline: Mutex<Pipeline<'static>>,
-    /// Absent in a synchronous recording.
-    queues: Option<Queues>,
-    stopping: AtomicBool,
-    starved: AtomicBool,
-}
-
-impl Shared {
-    fn run(&self) {
-        while self.is_running() {
-            let busy = self.drain();
-            std::thread::park_timeout(if busy { BUSY_INTERVAL } else { IDLE_INTERVAL });
-        }
-    }
-
-    /// Moves everything that is queued through the pipeline. Returns whether frames are flowing.
-    pub(crate) fn drain(&self) -> bool {
-        let Some(queues) = &self.queues else { return false };
-        let mut pipeline = self.pipeline.lock();
-        pipeline.set_time(Timestamp::now());
-        let busy = queues.drain(&mut pipeline);
-        pipeline.trade();
-        pipeline.release_if_due();
-        busy
-    }
-
-    /// Joins an exchange to the recording, without waiting for the background thread.
-    pub(crate) fn connect(&self, port: Arc<Port>) {
-        match &self.queues {
-            Some(queues) => queues.connect(port),
-            None => self.pipeline.lock().connect(port),
-        }
-    }
-
-    /// Has a synchronous recording take in what an exchange imported at `now`.
-    pub(crate) fn imported(&self, now: Timestamp) {
-        if self.queues.is_none() {
-            let mut pipeline = self.pipeline.lock();
-            pipeline.set_time(now);
-            pipeline.trade();
-            pipeline.release_if_due();
-        }
-    }
-
-    pub(crate) fn is_running(&self) -> bool {
-        !self.stopping.load(Ordering::Acquire)
-    }
-}
-
 /// A recording in progress. Dropping it finishes it, without a word on what went wrong.
 pub struct Recording {
     shared: Arc<Shared>,
@@ -249,6 +223,16 @@ pub struct Recording {
 }
 
 impl Recording {
+    fn attached(self) -> Self {
+        event::attach(Arc::clone(&self.shared) as _);
+        self
+    }
+
+    /// A handle by which streams are opened for this recording.
+    pub fn scope(&self) -> Scope {
+        Scope(Arc::clone(&self.shared))
+    }
+
     /// Releases the frames still held back, completes the trace, and says if anything is amiss.
     ///
     /// A write that fails, as on a full disk, is logged at once and returned here. Observers go
@@ -268,6 +252,7 @@ impl Recording {
         if self.shared.stopping.swap(true, Ordering::AcqRel) {
             return Ok(());
         }
+        event::detach(&*self.shared);
         if let Some(thread) = self.thread.take() {
             thread.thread().unpark();
             if let Err(panic) = thread.join()
@@ -294,5 +279,23 @@ impl Drop for Recording {
 impl std::fmt::Debug for Recording {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Recording").finish_non_exhaustive()
+    }
+}
+
+/// Opens streams for one [`Recording`]. Once that has finished, it does nothing.
+#[derive(Clone)]
+pub struct Scope(Arc<Shared>);
+
+impl Scope {
+    /// Calls `open`. Each [`Flow`](crate::Flow) and [`Exchange`](crate::Exchange) that it opens is
+    /// heard by an [attached](Recorder::attach_scoped) recording from then on, on any thread.
+    pub fn enter<T>(&self, open: impl FnOnce() -> T) -> T {
+        event::in_scope(Arc::clone(&self.0) as _, open)
+    }
+}
+
+impl std::fmt::Debug for Scope {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
     }
 }

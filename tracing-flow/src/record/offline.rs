@@ -7,7 +7,7 @@ use crate::event::{Event, OfFrame, OfStream, What};
 use crate::output::Output;
 use crate::{
     Annotation, DropReason, Fact, Flow, FrameFlow, Host, Label, Observer, Overlay, Playback,
-    Record, Repair, Side, Step, StreamInfo, StreamKey, Timestamp, TraceEnd,
+    Record, Repair, Role, Side, Step, StreamInfo, StreamKey, Timeline, Timestamp, TraceEnd,
 };
 
 /// A recording made from events that are already known, such as those in a packet capture.
@@ -75,14 +75,14 @@ impl<'a> OfflineRecording<'a> {
         at: Timestamp,
         info: StreamInfo,
     ) -> Flow {
-        let flow = Flow { key, side, host };
+        let flow = Flow::unopened(key, side, host);
         self.describe(flow, at, info);
         flow
     }
 
     /// As [`Flow::describe`].
     pub fn describe(&mut self, flow: Flow, at: Timestamp, info: StreamInfo) {
-        self.of_end(flow, at, What::info(info, flow.host));
+        self.of_end(flow, at, What::info(info, flow.host()));
     }
 
     /// As [`Flow::playback`].
@@ -111,6 +111,38 @@ impl<'a> OfflineRecording<'a> {
         self.of_frame(frame, at, OfFrame::Step(step));
     }
 
+    /// As [`FrameFlow::stage`].
+    pub fn stage(&mut self, frame: FrameFlow, name: &str, role: Role, during: Range<Timestamp>) {
+        self.of_frame(frame, during.end, OfFrame::Stage(Label::new(name), role, during.start));
+    }
+
+    /// As [`FrameFlow::made_from`].
+    pub fn made_from(&mut self, frame: FrameFlow, source: FrameFlow, at: Timestamp) {
+        self.of_frame(frame, at, source.as_source());
+    }
+
+    /// Gives `frame` the id that reports show, where the pipeline's own ids do not rise.
+    pub fn renumber(&mut self, frame: FrameFlow, id: u64) {
+        self.of_frame(frame, Timestamp::default(), OfFrame::Renumbered(id));
+    }
+
+    /// Takes all the events of a frame from another recording, at the times that they have there.
+    /// Both ends of its stream must be open on one clock.
+    pub fn timeline(&mut self, frame: &Timeline) {
+        let renumbered =
+            frame.frame.map(|id| (frame.last_side(), frame.end(), OfFrame::Renumbered(id)));
+        for (side, at, what) in frame.events().chain(renumbered) {
+            let what = What::Frame(frame.serial, what);
+            self.pipeline.push(Event { stream: frame.stream, side, at, what });
+        }
+        self.pipeline.release_if_due();
+    }
+
+    /// Says that so many events of no known stream are missing from about the present time.
+    pub fn lose(&mut self, events: u64) {
+        self.pipeline.lose(events);
+    }
+
     /// As [`FrameFlow::dropped`].
     pub fn dropped(&mut self, frame: FrameFlow, reason: DropReason, at: Timestamp) {
         self.of_frame(frame, at, OfFrame::Dropped(reason));
@@ -132,12 +164,11 @@ impl<'a> OfflineRecording<'a> {
     }
 
     fn of_end(&mut self, flow: Flow, at: Timestamp, what: What) {
-        self.push(Event { stream: flow.key, side: flow.side, at, what });
+        self.push(flow.event(at, what));
     }
 
     fn of_frame(&mut self, frame: FrameFlow, at: Timestamp, what: OfFrame) {
-        let what = What::Frame(frame.frame, what);
-        self.push(Event { stream: frame.key, side: frame.side, at, what });
+        self.push(frame.event(at, what));
     }
 
     pub(crate) fn push(&mut self, event: Event) {

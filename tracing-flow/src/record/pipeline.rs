@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use super::RecordError;
 use crate::event::Event;
-use crate::exchange::{Port, Ports};
 use crate::join::{Join, TIMEOUT};
 use crate::output::{Flight, Item, Output, TraceFile};
+use crate::peer::{Port, Ports};
 use crate::perfetto::{Header, Span};
-use crate::{Host, Observer, Overlay, Record, Timestamp, TraceEnd};
+use crate::{Host, Observer, Overlay, Record, StreamKey, Timestamp, TraceEnd};
 
 /// The least time from one release of frames to the next, unless memory demands one.
 const RELEASE_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The most spans that wait for an observer's verdict.
+/// The most spans that wait for an observer's annotations.
 const MAX_WAITING_SPANS: usize = 65_536;
 
 /// Events, then the join, then the observers, then the writer.
@@ -27,6 +27,8 @@ pub(crate) struct Pipeline<'a> {
     now: Timestamp,
     /// Whether observers are told how far playback has come. A file does not tell them either.
     pub(super) is_live: bool,
+    /// Streams that have been forgotten, for a live recording to take.
+    pub(super) over: Vec<StreamKey>,
     finished: bool,
 }
 
@@ -48,6 +50,7 @@ impl<'a> Pipeline<'a> {
             spans: VecDeque::new(),
             now: Timestamp::MIN,
             is_live: false,
+            over: Vec::new(),
             finished: false,
         }
     }
@@ -114,8 +117,8 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Takes in what peers have sent, and wakes those who have something to send them.
-    pub(super) fn trade(&mut self) {
-        self.ports.trade(&mut self.join, self.now);
+    pub(super) fn exchange(&mut self) {
+        self.ports.exchange(&mut self.join, self.now);
     }
 
     pub(super) fn push_span(&mut self, packets: &[u8]) {
@@ -137,10 +140,11 @@ impl<'a> Pipeline<'a> {
 
     fn release(&mut self) {
         let now = self.now;
-        self.trade();
+        self.exchange();
         self.consumers.flight.iter_mut().for_each(|flight| flight.advance(now));
         for stream in self.join.release(now, &mut |record| self.consumers.take(record)) {
             self.ports.forget(stream);
+            self.over.extend(self.is_live.then_some(stream));
             self.consumers.write(Item::Over(stream));
         }
         if self.is_live {
@@ -162,7 +166,7 @@ impl<'a> Pipeline<'a> {
 
     pub(crate) fn finish(&mut self, end: TraceEnd) -> Result<(), RecordError> {
         self.finished = true;
-        self.trade();
+        self.exchange();
         self.join.finish(self.now, &mut |record| self.consumers.take(record));
         let Consumers { observers, overlays, .. } = &mut self.consumers;
         observers.iter_mut().for_each(|observer| observer.finish(overlays));
@@ -177,15 +181,15 @@ impl<'a> Pipeline<'a> {
     fn write_spans(&mut self, overdue: Timestamp) {
         while let Some(span) = self.spans.front() {
             let observers = self.consumers.observers.iter_mut();
-            let verdicts: Option<Vec<_>> = match &span.during {
+            let answers: Option<Vec<_>> = match &span.during {
                 Some(during) => observers.map(|it| it.annotate_span(during.clone())).collect(),
                 None => Some(Vec::new()),
             };
             let may_wait = span.during.as_ref().is_some_and(|during| during.end > overdue);
-            if verdicts.is_none() && may_wait && self.spans.len() <= MAX_WAITING_SPANS {
+            if answers.is_none() && may_wait && self.spans.len() <= MAX_WAITING_SPANS {
                 break;
             }
-            let annotations = verdicts.unwrap_or_default().concat();
+            let annotations = answers.unwrap_or_default().concat();
             if let Some(span) = self.spans.pop_front() {
                 self.consumers.write(Item::Span(span, annotations));
             }

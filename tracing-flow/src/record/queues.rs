@@ -7,9 +7,8 @@ use parking_lot::Mutex;
 use rtrb::{Consumer, Producer, RingBuffer};
 
 use super::pipeline::Pipeline;
-use crate::brief::Brief;
-use crate::event::{Event, What};
-use crate::exchange::Port;
+use crate::event::{Brief, Event, What};
+use crate::peer::Port;
 
 /// Events in a thread's everyday queue, which stays in cache: 150 KB.
 const USUAL: usize = 2048;
@@ -59,7 +58,7 @@ struct Inbox {
 pub(super) struct Queues {
     id: u64,
     /// Queues of threads that have just emitted their first event.
-    newcomers: Mutex<Vec<Inbox>>,
+    new_inboxes: Mutex<Vec<Inbox>>,
     /// Locked by the draining thread only.
     inboxes: Mutex<Vec<Inbox>>,
     spans: Mutex<(Vec<Vec<u8>>, usize)>,
@@ -73,7 +72,7 @@ impl Queues {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            newcomers: Mutex::default(),
+            new_inboxes: Mutex::default(),
             inboxes: Mutex::default(),
             spans: Mutex::default(),
             new_ports: Mutex::default(),
@@ -125,7 +124,7 @@ impl Queues {
     #[cold]
     fn enrol(&self, outboxes: &mut Vec<Outbox>) -> usize {
         let (usual, reserve) = (RingBuffer::new(USUAL), RingBuffer::new(RESERVE));
-        self.newcomers.lock().push(Inbox { usual: usual.1, reserve: reserve.1 });
+        self.new_inboxes.lock().push(Inbox { usual: usual.1, reserve: reserve.1 });
         outboxes.retain(|outbox| !outbox.usual.is_abandoned());
         let (usual, reserve) = (usual.0, reserve.0);
         outboxes.push(Outbox { recording: self.id, usual, reserve, on_reserve: false });
@@ -150,7 +149,7 @@ impl Queues {
     /// Gives `pipeline` all that is queued. Returns whether there were events of frames.
     pub(super) fn drain(&self, pipeline: &mut Pipeline<'_>) -> bool {
         let mut inboxes = self.inboxes.lock();
-        inboxes.append(&mut self.newcomers.lock());
+        inboxes.append(&mut self.new_inboxes.lock());
         let mut any = false;
         inboxes.retain_mut(|Inbox { usual, reserve }| {
             let thread_is_gone = reserve.is_abandoned();

@@ -4,6 +4,8 @@ mod exchange;
 mod faults;
 mod files;
 mod foreign;
+mod graph;
 mod merge;
+mod recorders;
 mod rig;
 mod stored;

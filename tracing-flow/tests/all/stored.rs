@@ -129,6 +129,6 @@ fn damage_anywhere_gives_sound_frames_or_an_error() {
 fn a_later_layout_asks_for_an_upgrade() {
     let mut bytes = VERSION_1.to_vec();
     let place = bytes.windows(8).position(|it| it == b"format\x20\x01").unwrap();
-    bytes[place + 7] = 2;
-    assert!(matches!(read_bytes(&bytes).1, Err(ReadError::NewerFormat { found: 2, supported: 1 })));
+    bytes[place + 7] = 3;
+    assert!(matches!(read_bytes(&bytes).1, Err(ReadError::NewerFormat { found: 3, supported: 2 })));
 }

@@ -5,14 +5,16 @@ use rustc_hash::FxHashMap;
 use super::ReadError;
 use super::interned::text;
 use super::sequences::{Field, Seen};
+use crate::event::duration;
+use crate::graph::Lineage;
 use crate::perfetto::proto::{self, TrackDescriptor};
 use crate::perfetto::{
-    CLOCK_SAMPLE, EVENTS_LOST, FORMAT, ORIGIN, SHIFT_NS, STREAM_INFO, TRACE_END, TRACE_START,
+    CLOCK_SAMPLE, EVENTS_LOST, FORMAT, MADE_FROM, ORIGIN, SHIFT_NS, STREAM_INFO, TRACE_END,
+    TRACE_START,
 };
-use crate::timestamp::duration;
 use crate::{
-    Crossing, DropReason, Fact, Host, Label, Mark, Outcome, Playback, Record, Repair, Repaired,
-    Side, Step, StreamKey, Timeline, Timestamp,
+    Crossing, DropReason, Fact, Host, Interval, Label, Mark, Outcome, Playback, Record, Repair,
+    Repaired, Role, Side, Source, Step, StreamKey, Timeline, Timestamp,
 };
 
 #[derive(Debug, Default)]
@@ -27,6 +29,7 @@ pub(super) struct OwnTrace {
     counters: FxHashMap<u64, (u64, Label, Side)>,
     /// The frame being read, and how many of its events are still to come.
     frame: Option<(Timeline, i64)>,
+    lineage: Lineage,
 }
 
 impl OwnTrace {
@@ -46,9 +49,13 @@ impl OwnTrace {
         let Some(nanos) = seen.nanos else { return Ok(None) };
         let at = Timestamp::from_nanos(nanos.saturating_sub(self.unix_offset));
         // The embedder's own spans and events are the only ones that name their track.
-        Ok(match seen.event.kind {
+        let mut record = match seen.event.kind {
             _ if seen.event.track.is_some() => None,
-            proto::SLICE_BEGIN if seen.event.annotation_count > 0 => {
+            proto::SLICE_BEGIN if seen.event.annotation_count == 0 => None,
+            proto::SLICE_BEGIN if self.frame.is_some() && seen.text("role").is_some() => {
+                self.interval(seen, at)
+            }
+            proto::SLICE_BEGIN => {
                 self.frame = self.summary(seen, at);
                 None
             }
@@ -57,7 +64,9 @@ impl OwnTrace {
             proto::INSTANT => self.notice(seen, at),
             proto::COUNTER => self.counter(seen, at),
             _ => None,
-        })
+        };
+        record.iter_mut().for_each(|record| self.lineage.complete(record));
+        Ok(record)
     }
 
     fn start(&mut self, seen: &Seen<'_>) -> Result<(), ReadError> {
@@ -88,6 +97,7 @@ impl OwnTrace {
             match name {
                 "frame" => (frame.frame, frame.serial) = (Some(number as u64), number),
                 "serial" => frame.serial = number,
+                "is_source" => frame.is_source = number != 0,
                 "events" => events = number,
                 "uncertainty_ns" => frame.uncertainty = Some(duration(number)),
                 _ if name == SHIFT_NS[0] => frame.shift[0] = number,
@@ -103,28 +113,52 @@ impl OwnTrace {
         Some((Timeline { stream: stream?, outcome: outcome?, ..frame }, events.min(1024)))
     }
 
+    fn interval(&mut self, seen: &Seen<'_>, begin: Timestamp) -> Option<Record> {
+        let (name, role, side) = (Label::new(seen.name()), role(seen)?, seen.side()?);
+        let end = begin + duration(seen.number("for_ns")?);
+        self.frame.as_mut()?.0.intervals.push(Interval { name, role, side, begin, end });
+        self.count_event()
+    }
+
     fn frame_event(&mut self, seen: &Seen<'_>, at: Timestamp) -> Option<Record> {
-        let (frame, left) = self.frame.as_mut()?;
+        let (frame, _) = self.frame.as_mut()?;
         let side = seen.side()?;
-        let step = seen.step()?;
-        if let Some(repair) =
-            step.rank().is_none().then(|| Repair::from_name(seen.name())).flatten()
+        let Some(mut step) = seen.step() else {
+            let stream =
+                StreamKey(seen.number("source_key").filter(|_| seen.name() == MADE_FROM)? as u64);
+            let id = seen.number("source_frame")?.try_into().ok()?;
+            frame.sources.push(Source { stream, frame: id, side, at });
+            return self.count_event();
+        };
+        // Every step has `stream`, and nearly always `frame` and nothing else.
+        let plain = seen.event.annotation_count == 2 && frame.frame.is_some();
+        if let Some(role) = (!plain).then(|| role(seen)).flatten() {
+            step = Step::custom_as(seen.name().strip_prefix("Frame.")?, role);
+        }
+        if let (Step::Custom(_), false) = (step, plain)
+            && let Some((repair, packets)) =
+                Repair::from_name(seen.name()).zip(seen.number("packets"))
         {
-            let packets = seen.number("packets")? as u32;
+            let packets = packets as u32;
             frame.repairs.push(Repaired { repair, side, at, packets });
         } else {
-            // Every step has `stream`, and nearly always `frame` and nothing else.
-            let plain = seen.event.annotation_count == 2 && frame.frame.is_some();
             let clamped_by = (!plain).then(|| seen.number("clamped_ns")).flatten().unwrap_or(0);
             if step == Step::Dropped {
                 frame.drop_reason = seen.text("reason").and_then(DropReason::from_name);
             }
             frame.place(Mark { step, side, at, clamped_by: duration(clamped_by) });
         }
-        *left -= 1;
-        let (frame, _) = self.frame.take_if(|(_, left)| *left <= 0)?;
+        self.count_event()
+    }
+
+    /// Counts an event of the frame being read, and returns the frame if that was its last.
+    #[inline]
+    fn count_event(&mut self) -> Option<Record> {
+        self.frame.as_mut()?.1 -= 1;
+        let (mut frame, _) = self.frame.take_if(|(_, left)| *left <= 0)?;
+        frame.intervals.sort_by_key(|it| (it.end, it.begin, it.name));
         // Observers may rely on the order, whatever a damaged file says.
-        (!frame.marks.is_empty() && frame.marks.is_sorted_by_key(|mark| mark.at))
+        (frame.first_event().is_some() && frame.marks.is_sorted_by_key(|mark| mark.at))
             .then_some(Record::Frame(frame))
     }
 
@@ -178,4 +212,8 @@ impl OwnTrace {
 fn host(seen: &Seen<'_>) -> Host {
     let number = |name| seen.number(name).unwrap_or_default();
     Host { id: number("host") as u64, pid: number("pid") as u32 }
+}
+
+fn role(seen: &Seen<'_>) -> Option<Role> {
+    Role::from_name(seen.text("role")?)
 }

@@ -32,21 +32,34 @@ pub(super) struct Track {
 pub(super) struct Lanes(Vec<(Track, Timestamp)>);
 
 impl Lanes {
-    /// A lane that is free `during` a slice. `open` makes one if none is.
+    /// The place of a lane that is free `during` a slice. `open` makes one if none is.
+    pub(super) fn claim_place(
+        &mut self,
+        during: Range<Timestamp>,
+        open: impl FnOnce() -> Track,
+    ) -> usize {
+        let free = self.0.iter().position(|(_, busy_until)| *busy_until <= during.start);
+        let place = free.unwrap_or_else(|| {
+            self.0.drain(..(self.0.len() + 1).saturating_sub(MAX_LANES));
+            self.0.push((open(), during.end));
+            self.0.len() - 1
+        });
+        self.0[place].1 = during.end;
+        place
+    }
+
+    /// The lane at `place`, until the next is claimed.
+    pub(super) fn at(&mut self, place: usize) -> &mut Track {
+        &mut self.0[place].0
+    }
+
     pub(super) fn claim(
         &mut self,
         during: Range<Timestamp>,
         open: impl FnOnce() -> Track,
     ) -> &mut Track {
-        let free = self.0.iter().position(|(_, busy_until)| *busy_until <= during.start);
-        let index = free.unwrap_or_else(|| {
-            self.0.drain(..(self.0.len() + 1).saturating_sub(MAX_LANES));
-            self.0.push((open(), during.end));
-            self.0.len() - 1
-        });
-        let (track, busy_until) = &mut self.0[index];
-        *busy_until = during.end;
-        track
+        let place = self.claim_place(during, open);
+        self.at(place)
     }
 }
 

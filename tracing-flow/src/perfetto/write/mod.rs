@@ -1,6 +1,7 @@
 mod encoder;
 mod event;
 mod frame;
+mod graph;
 mod names;
 mod spans;
 mod tracks;
@@ -12,10 +13,10 @@ use self::event::EventBuilder;
 pub(crate) use self::spans::Span;
 use self::spans::SpanTracks;
 use self::tracks::StreamTracks;
-use super::proto::{ProcessDescriptor, TrackDescriptor};
+use super::proto::{ProcessDescriptor, TracePacket, TrackDescriptor};
 use super::{CLOCK_SAMPLE, EVENTS_LOST, FORMAT, ORIGIN, STREAM_INFO, TRACE_END, TRACE_START};
-use crate::timestamp::nanos;
-use crate::{Annotation, Host, Overlay, Record, Side, StreamInfo, StreamKey, Timestamp};
+use crate::event::nanos;
+use crate::{Annotation, Host, Overlay, Record, Side, StreamInfo, StreamKey, Timeline, Timestamp};
 
 /// Turns records into a Perfetto trace. Any prefix of whole records is a trace that loads.
 #[derive(Debug)]
@@ -24,8 +25,8 @@ pub(crate) struct TraceWriter {
     recorder: Host,
     /// For events about the trace itself. It is opened by the first of them.
     own_track: Option<Track>,
-    /// The uuid and shown pid of each host's process.
-    processes: FxHashMap<u64, (u64, i32)>,
+    /// The uuid and shown pid of each process.
+    processes: FxHashMap<Host, (u64, i32)>,
     streams: FxHashMap<StreamKey, StreamTracks>,
     /// A stream's group in one process.
     groups: FxHashMap<(StreamKey, u64), u64>,
@@ -103,9 +104,18 @@ impl TraceWriter {
             }
             Record::Frame(timeline) => {
                 self.begin(timeline.end());
-                if let Some(tracks) = self.streams.get_mut(&timeline.stream) {
-                    frame::draw(timeline, tracks, &mut self.out);
-                }
+                self.draw(timeline);
+            }
+        }
+    }
+
+    fn draw(&mut self, frame: &Timeline) {
+        let Some(tracks) = self.streams.get_mut(&frame.stream) else { return };
+        let Some(graph) = &frame.graph else { return frame::draw(frame, tracks, &mut self.out) };
+        let begins = graph::draw(frame, graph, tracks, &mut self.out);
+        for (place, handover) in graph.upstream.handovers.iter().enumerate() {
+            if let Some(tracks) = self.streams.get_mut(&handover.stream) {
+                graph::draw_branch(frame, (place, handover), begins, tracks, &mut self.out);
             }
         }
     }
@@ -141,6 +151,7 @@ impl TraceWriter {
     ) {
         self.begin(at);
         let (parent, name) = (self.process(host), info.name.as_deref().unwrap_or_default());
+        info.process.iter().for_each(|name| self.name_process(host, name));
         let group = self.groups.entry((key, parent));
         let group = *group.or_insert_with(|| self.out.group(Place { parent, name, rank: 0 }));
         // Until the other end says where it runs, its events go beside this end's.
@@ -152,6 +163,8 @@ impl TraceWriter {
         tracks.groups[side as usize] = group;
         self.about_stream(key, side, at, |event| {
             with_host(event.named(STREAM_INFO).number("key", key.0 as i64), host)
+                .text("process", info.process.as_deref())
+                .text("peer", info.peer.as_deref())
                 .text("kind", info.kind.map(|kind| kind.name()))
                 .number("session", info.session.map(|session| session as i64))
                 .number("frame_interval_ns", info.frame_interval.map(nanos))
@@ -182,9 +195,17 @@ impl TraceWriter {
         }
     }
 
+    /// Perfetto shows the name of a track's last descriptor.
+    fn name_process(&mut self, host: Host, name: &str) {
+        let (uuid, pid) = self.processes[&host];
+        let process = Some(ProcessDescriptor { pid, name: name.into() });
+        let track = Some(Box::new(TrackDescriptor { uuid, process, ..Default::default() }));
+        self.out.packet(&TracePacket { sequence: uuid as u32, track, ..Default::default() });
+    }
+
     /// The uuid of the host's process track.
     fn process(&mut self, host: Host) -> u64 {
-        if let Some(&(uuid, _)) = self.processes.get(&host.id) {
+        if let Some(&(uuid, _)) = self.processes.get(&host) {
             return uuid;
         }
         // Perfetto merges processes that share a pid, as those of two hosts or containers may.
@@ -193,7 +214,7 @@ impl TraceWriter {
         let name = if host.id == self.recorder.id { "this host" } else { "peer" };
         let process = Some(ProcessDescriptor { pid, name: name.into() });
         let uuid = self.out.declare(TrackDescriptor { process, ..Default::default() });
-        self.processes.insert(host.id, (uuid, pid));
+        self.processes.insert(host, (uuid, pid));
         uuid
     }
 }

@@ -20,7 +20,7 @@ const REMEMBERED_SPANS: usize = 256;
 /// Threads beyond this many make the writer forget them all, and declare their tracks again.
 const MAX_THREADS: usize = 4096;
 
-/// One of the embedder's closed spans with the events inside it, or one event outside any span.
+/// One of the embedder's closed spans, or one of its events.
 #[derive(Debug, Clone)]
 pub(crate) struct Span {
     packets: Vec<TracePacket>,

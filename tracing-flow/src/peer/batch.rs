@@ -1,19 +1,17 @@
-//! Events as bytes: a version, a [`Header`] and then [`Entry`]s to the end, all in `postcard`.
+//! Events as bytes: a version, a header, and then [entries](super::entry) to the end.
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
+use super::entry::{self, Cursor, MAX_ENTRY, append, take};
+use crate::event::{Event, OfStream, What};
+use crate::{Host, Side, StreamKey, Timestamp};
 
-use super::ImportError;
-use crate::event::{Event, OfFrame, OfStream, What};
-use crate::{Host, Playback, Side, StreamKey, Timestamp};
-
-pub(super) const VERSION: u8 = 1;
-pub(super) const MAX_BATCH: usize = 16 << 10;
-pub(super) const MAX_STREAMS: usize = 256;
+const VERSION: u8 = 2;
+pub(crate) const MAX_BATCH: usize = 16 << 10;
+pub(crate) const MAX_STREAMS: usize = 256;
 
 /// Five times what 240 pictures and 400 sound frames a second give rise to.
-pub(super) const EVENTS_PER_SECOND: u32 = 50_000;
+const EVENTS_PER_SECOND: u32 = 50_000;
 
 /// A peer may save up its allowance for a full backlog, as after an outage.
 pub(super) const BURST: usize = 128 << 10;
@@ -21,13 +19,28 @@ pub(super) const BURST: usize = 128 << 10;
 /// The most batches that wait to be sent: a megabyte, or more than a minute of a usual session.
 const MAX_BACKLOG: usize = 64;
 
-/// Names and scenes are cut to this many bytes.
-const MAX_TEXT: usize = 256;
+/// Why a peer's batch was not taken. Later ones still are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImportError {
+    /// It is longer than [`Exchange::MAX_BATCH`](crate::Exchange::MAX_BATCH).
+    #[error("a batch of flow events has {0} bytes, and the limit is {MAX_BATCH}")]
+    TooLarge(usize),
+    /// The peer has used up its allowance for now. The events are counted as lost.
+    #[error("the peer sends more than {EVENTS_PER_SECOND} flow events a second")]
+    TooFast,
+    /// A release with another format wrote it.
+    #[error("a batch of flow events is of version {0}, and this release reads {VERSION}")]
+    Version(u8),
+    /// It speaks for another session's streams, or for this end.
+    #[error("a batch of flow events is not from this session's other end")]
+    Misdirected,
+    /// It cannot be decoded.
+    #[error("a batch of flow events is damaged")]
+    Malformed,
+}
 
-/// No entry is longer.
-const MAX_ENTRY: usize = MAX_TEXT + 128;
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 struct Header {
     side: Side,
     /// How many events came before this batch, sent or not. It shows gaps and repeats.
@@ -35,26 +48,17 @@ struct Header {
     streams: Vec<StreamKey>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-struct Entry {
-    /// A place in the header's list.
-    stream: u8,
-    /// Since the entry before, or for the first, since zero.
-    nanos: i64,
-    what: What,
-}
+impl Header {
+    fn write(&self, batch: &mut Vec<u8>) {
+        let streams: Vec<_> = self.streams.iter().map(|key| key.0).collect();
+        append(&(self.side.code(), self.first, streams), batch);
+    }
 
-fn cut_texts(what: &mut What) {
-    let text = match what {
-        What::Stream(OfStream::Info(described)) => described.0.name.as_mut(),
-        What::Stream(OfStream::Playback(Playback::Scene(scene))) => Some(scene),
-        _ => None,
-    };
-    text.into_iter().for_each(|text| text.truncate(text.floor_char_boundary(MAX_TEXT)));
-}
-
-fn append(value: &impl Serialize, batch: &mut Vec<u8>) {
-    postcard::to_io(value, batch).expect("a vector grows as needed");
+    fn read(bytes: &mut &[u8]) -> Result<Self, ImportError> {
+        let (side, first, streams): (_, _, Vec<_>) = take(bytes)?;
+        let side = Side::from_code(side).ok_or(ImportError::Malformed)?;
+        Ok(Self { side, first, streams: streams.into_iter().map(StreamKey).collect() })
+    }
 }
 
 /// Packs one end's events into batches.
@@ -63,40 +67,40 @@ pub(super) struct Outlet {
     /// That of the next batch.
     header: Header,
     batches: VecDeque<Vec<u8>>,
-    /// The time of the last batch's last entry, while more may follow it.
-    open_at: Option<Timestamp>,
+    /// Where the last batch stands, while more may be added to it.
+    cursor: Option<Cursor>,
 }
 
 impl Outlet {
     pub(super) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
-        Self { header: Header { side, first: 0, streams }, batches: VecDeque::new(), open_at: None }
+        Self { header: Header { side, first: 0, streams }, batches: VecDeque::new(), cursor: None }
     }
 
     /// Adds an event of the stream at this place in the list.
     pub(super) fn write(&mut self, stream: u8, event: &Event) {
+        if !entry::is_shared(&event.what) {
+            return;
+        }
         let has_room = self.batches.back().is_some_and(|it| it.len() + MAX_ENTRY <= MAX_BATCH);
-        let previous = match self.open_at.filter(|_| has_room) {
-            Some(previous) => previous,
-            None if self.batches.len() == MAX_BACKLOG => return self.skip(1),
-            None => {
-                let mut batch = vec![VERSION];
-                append(&self.header, &mut batch);
-                self.batches.push_back(batch);
-                Timestamp::default()
+        if self.cursor.is_none() || !has_room {
+            if self.batches.len() == MAX_BACKLOG {
+                return self.skip(1);
             }
-        };
-        let nanos = event.at.nanos().wrapping_sub(previous.nanos());
-        let mut entry = Entry { stream, nanos, what: event.what.clone() };
-        cut_texts(&mut entry.what);
-        self.batches.back_mut().into_iter().for_each(|batch| append(&entry, batch));
-        self.header.first += 1;
-        self.open_at = Some(event.at);
+            let mut batch = vec![VERSION];
+            self.header.write(&mut batch);
+            self.batches.push_back(batch);
+            self.cursor = Some(Cursor::default());
+        }
+        if let (Some(cursor), Some(batch)) = (&mut self.cursor, self.batches.back_mut()) {
+            cursor.write(stream, event.at, &event.what, batch);
+            self.header.first += 1;
+        }
     }
 
     /// Leaves a gap, which the peer counts as lost events.
     pub(super) fn skip(&mut self, events: u64) {
         self.header.first += events;
-        self.open_at = None;
+        self.cursor = None;
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -110,7 +114,7 @@ impl Outlet {
 
 /// Unpacks a peer's batches, and holds the peer to its own streams, side and allowance.
 #[derive(Debug)]
-pub(super) struct Inlet {
+pub(crate) struct Inlet {
     side: Side,
     streams: Vec<StreamKey>,
     /// The first host that the peer named. It cannot become another.
@@ -122,57 +126,50 @@ pub(super) struct Inlet {
 }
 
 impl Inlet {
-    pub(super) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
+    pub(crate) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
         let (allowance, refilled) = (0.0, Timestamp::MIN);
         Self { side, streams, host: None, expected: 0, lost: 0, allowance, refilled }
     }
 
-    pub(super) fn take_lost(&mut self) -> u64 {
+    pub(crate) fn take_lost(&mut self) -> u64 {
         std::mem::take(&mut self.lost)
     }
 
-    pub(super) fn read(&mut self, batch: &[u8], now: Timestamp) -> Result<Vec<Event>, ImportError> {
-        let (header, mut rest): (Header, _) = match batch {
+    pub(crate) fn read(&mut self, batch: &[u8], now: Timestamp) -> Result<Vec<Event>, ImportError> {
+        let mut rest = match batch {
             _ if batch.len() > MAX_BATCH => return Err(ImportError::TooLarge(batch.len())),
-            [VERSION, rest @ ..] => take(rest)?,
+            [VERSION, rest @ ..] => rest,
             [version, ..] => return Err(ImportError::Version(*version)),
             [] => return Err(ImportError::Malformed),
         };
+        let header = Header::read(&mut rest)?;
         if header.side != self.side || header.streams.iter().any(|it| !self.streams.contains(it)) {
             return Err(ImportError::Misdirected);
         }
         let Some(gap) = header.first.checked_sub(self.expected) else { return Ok(Vec::new()) };
-        let (mut events, mut nanos) = (Vec::new(), 0i64);
+        let (mut events, mut cursor, mut count) = (Vec::new(), Cursor::default(), 0);
         while !rest.is_empty() {
-            let entry: Entry;
-            (entry, rest) = take(rest)?;
-            nanos = nanos.wrapping_add(entry.nanos);
-            let stream = header.streams.get(usize::from(entry.stream));
-            let (&stream, what) = (stream.ok_or(ImportError::Malformed)?, self.vet(entry.what)?);
-            events.push(Event { stream, side: self.side, at: Timestamp::from_nanos(nanos), what });
+            let (stream, at, what) = cursor.read(&mut rest)?;
+            let &stream = header.streams.get(usize::from(stream)).ok_or(ImportError::Malformed)?;
+            events.extend(what.map(|it| Event { stream, side: self.side, at, what: self.vet(it) }));
+            count += 1;
         }
-        self.expected = header.first.saturating_add(events.len() as u64);
+        self.expected = header.first.saturating_add(count);
         self.lost += gap.min(u32::MAX.into());
-        if !self.spend(events.len(), now) {
-            self.lost += events.len() as u64;
+        if !self.spend(count as usize, now) {
+            self.lost += count;
             return Err(ImportError::TooFast);
         }
         Ok(events)
     }
 
-    fn vet(&mut self, mut what: What) -> Result<What, ImportError> {
-        cut_texts(&mut what);
-        match &mut what {
-            What::Stream(OfStream::Info(described)) => {
-                let (info, host) = &mut **described;
-                // Which streams share a pair of clocks is for this end to say.
-                (info.session, *host) = (None, *self.host.get_or_insert(*host));
-            }
-            What::Stream(OfStream::Unknown(events, _)) => *events = (*events).min(u32::MAX.into()),
-            What::Frame(_, OfFrame::Renumbered(_)) => return Err(ImportError::Malformed),
-            _ => {}
+    fn vet(&mut self, mut what: What) -> What {
+        if let What::Stream(OfStream::Info(described)) = &mut what {
+            let (info, host) = &mut **described;
+            // Which streams share a pair of clocks, and who the peer is, are for this end to say.
+            (info.session, info.peer, *host) = (None, None, *self.host.get_or_insert(*host));
         }
-        Ok(what)
+        what
     }
 
     fn spend(&mut self, events: usize, now: Timestamp) -> bool {
@@ -187,16 +184,14 @@ impl Inlet {
     }
 }
 
-fn take<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), ImportError> {
-    postcard::take_from_bytes(bytes).map_err(|_| ImportError::Malformed)
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::{DropReason, Fact, Label, Repair, Step, StreamInfo};
+    use crate::event::OfFrame;
+    use crate::peer::entry::MAX_TEXT;
+    use crate::{DropReason, Fact, Label, Playback, Repair, Role, Step, StreamInfo};
 
     const KEY: StreamKey = StreamKey(7);
     const NOW: Timestamp = Timestamp::from_nanos(0);
@@ -227,18 +222,22 @@ mod tests {
             event(4, What::Stream(OfStream::Playback(Playback::End))),
             event(4, What::Stream(OfStream::Counter(Label::new("c"), 0.0))),
             event(4, What::Crossed(NOW)),
+            event(4, What::Frame(3, OfFrame::Step(Step::custom_as("x", Role::Travel)))),
+            event(4, What::Frame(3, OfFrame::Stage(Label::new("y"), Role::Wait, NOW))),
         ];
         let bytes = [
-            &[1, 0, 0, 1, 7][..],
-            &[0, 10, 1, 0, 1, 1, b'v', 1, 0, 0, 0, 0, 0, 0, 1, 2],
-            &[0, 1, 0, 6, 0, 19],
-            &[0, 0, 0, 6, 0, 20, 1, b'x'],
-            &[0, 0, 0, 1, 1, 9],
-            &[0, 0, 0, 6, 2, 7, 2],
-            &[0, 0, 0, 6, 3, 2, 2],
-            &[0, 0, 1, 1, 3],
-            &[0, 0, 1, 2, 1, b'c', 0, 0, 0, 0, 0, 0, 0, 0],
-            &[0, 0, 2, 0],
+            &[2, 0, 0, 1, 7][..],
+            b"\0\x0a\xc0\x16\x01\x02\x02\x04name\x01v\x04kind\x05video\0",
+            &[0, 1, 19, 6],
+            &[0, 0, 129, 0, 3, 1, b'x', 0],
+            &[0, 0, 96 + 9, 7],
+            &[0, 0, 64 + 7, 8, 2],
+            &[0, 0, 128, 0, 2, 2, 2],
+            b"\0\0\xc1\x0c\x0aStream.End\0",
+            &[0, 0, 194, 10, 1, b'c', 0, 0, 0, 0, 0, 0, 0, 0],
+            &[0, 0, 196, 1, 0],
+            &[0, 0, 129, 0, 4, 1, b'x', 1, 2],
+            &[0, 0, 130, 0, 4, 1, b'y', 1, 8],
         ]
         .concat();
         let (mut outlet, mut inlet) = ends();
@@ -248,16 +247,33 @@ mod tests {
     }
 
     #[test]
+    fn what_a_later_release_adds_is_passed_over() {
+        let batch = [
+            &[2, 0, 0, 1, 7][..],
+            &[0, 0, 63, 2],
+            &[0, 0, 95, 0, 9],
+            &[0, 0, 191, 0, 2, 9, 9],
+            &[0, 0, 255, 1, 9],
+            &[0, 0, 127, 0],
+            &[0, 0, 196, 2, 0, 9],
+        ];
+        let known = [What::Frame(1, OfFrame::Step(Step::Dropped)), What::Crossed(NOW)];
+        let (_, mut inlet) = ends();
+        assert_eq!(inlet.read(&batch.concat(), NOW).unwrap(), known.map(|it| event(0, it)));
+        assert_eq!((inlet.expected, inlet.take_lost()), (6, 0));
+    }
+
+    #[test]
     fn what_does_not_fit_the_backlog_is_counted_by_the_peer() {
         let (mut outlet, mut inlet) = ends();
-        write_steps(&mut outlet, 200_000);
+        write_steps(&mut outlet, 300_000);
         let mut batches: Vec<_> = std::iter::from_fn(|| outlet.take()).collect();
         assert_eq!(batches.len(), MAX_BACKLOG);
         write_steps(&mut outlet, 1);
         batches.extend(outlet.take());
-        let later = |index| NOW + Duration::from_millis(10) * index;
+        let later = |index| NOW + Duration::from_millis(100) * index;
         let read = batches.iter().zip(0..).map(|(it, n)| inlet.read(it, later(n)).unwrap().len());
-        assert_eq!(read.sum::<usize>() as u64 + inlet.take_lost(), 200_001);
+        assert_eq!(read.sum::<usize>() as u64 + inlet.take_lost(), 300_001);
     }
 
     #[test]
@@ -282,7 +298,7 @@ mod tests {
         assert_eq!(Inlet::new(Side::Receiver, vec![KEY]).read(&batch, NOW), misdirected);
         assert_eq!(Inlet::new(Side::Sender, vec![StreamKey(8)]).read(&batch, NOW), misdirected);
         assert_eq!(inlet.read(&batch[..batch.len() - 1], NOW), Err(ImportError::Malformed));
-        assert_eq!(inlet.read(&[2, 0], NOW), Err(ImportError::Version(2)));
+        assert_eq!(inlet.read(&[1, 0], NOW), Err(ImportError::Version(1)));
         assert_eq!(inlet.read(&[1; MAX_BATCH + 1], NOW), Err(ImportError::TooLarge(MAX_BATCH + 1)));
         assert_eq!([(); 2].map(|()| inlet.read(&batch, NOW).unwrap().len()), [2, 0]);
     }

@@ -1,40 +1,15 @@
 //! Each end of a session sends the other its flow events, so that both recordings are whole.
 
-mod batch;
-mod ports;
-
 use std::sync::Arc;
 use std::task::Poll;
 
 use parking_lot::Mutex;
 
-use self::batch::{Inlet, MAX_BATCH};
-pub(crate) use self::ports::{Port, Ports};
+use crate::peer::{ImportError, Inlet, MAX_BATCH, MAX_STREAMS, Port};
 use crate::record::{self, Shared};
 use crate::{Side, StreamKey, Timestamp};
 
-/// Why a peer's batch was not taken. Later ones still are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ImportError {
-    /// It is longer than [`Exchange::MAX_BATCH`].
-    #[error("a batch of flow events has {0} bytes, and the limit is {MAX_BATCH}")]
-    TooLarge(usize),
-    /// The peer has used up its allowance for now. The events are counted as lost.
-    #[error("the peer sends more than {} flow events a second", batch::EVENTS_PER_SECOND)]
-    TooFast,
-    /// A release with another format wrote it.
-    #[error("a batch of flow events is of version {0}, and this release reads {v}", v = batch::VERSION)]
-    Version(u8),
-    /// It speaks for another session's streams, or for this end.
-    #[error("a batch of flow events is not from this session's other end")]
-    Misdirected,
-    /// It cannot be decoded.
-    #[error("a batch of flow events is damaged")]
-    Malformed,
-}
-
-/// One end of a session's trade in flow events. Any reliable, ordered channel can carry it.
+/// One end of a session's exchange of flow events. Any reliable, ordered channel can carry it.
 ///
 /// Only this end's own events of these streams go out, and only the other end's come in. Ordinary
 /// spans stay where they are. Where one recorder hears both ends, nothing is counted twice.
@@ -69,13 +44,14 @@ impl Exchange {
     /// The most bytes in a batch.
     pub const MAX_BATCH: usize = MAX_BATCH;
 
-    /// Trades the events of `streams`, of which this is the `side` end, for the recorder that this
-    /// thread's `tracing` events go to. `None` if there is no such recorder.
+    /// Exchanges the events of `streams`, of which this is the `side` end, for the recording in
+    /// whose [`Scope`](crate::Scope) this thread is, or else that of its subscriber's layer, or
+    /// else the newest attached one that hears them. `None` if there is no such recording.
     ///
     /// Open it before the first frame. A session has at most 256 streams; more are left out.
     pub fn open(side: Side, streams: impl IntoIterator<Item = StreamKey>) -> Option<Self> {
-        let recording = record::installed()?;
-        let streams: Vec<_> = streams.into_iter().take(batch::MAX_STREAMS).collect();
+        let streams: Vec<_> = streams.into_iter().take(MAX_STREAMS).collect();
+        let recording = record::recording_of(&streams, side)?;
         let inlet = Mutex::new(Inlet::new(side.other(), streams.clone()));
         let port = Arc::new(Port::new(side, streams));
         recording.connect(Arc::clone(&port));
@@ -111,10 +87,10 @@ impl Exchange {
     pub fn import(&self, batch: &[u8], now: Timestamp) -> Result<(), ImportError> {
         let mut inlet = self.inlet.lock();
         let events = inlet.read(batch, now);
-        let (lost, verdict) = (inlet.take_lost(), events.as_ref().map(drop).map_err(|it| *it));
+        let (lost, result) = (inlet.take_lost(), events.as_ref().map(drop).map_err(|it| *it));
         self.port.deliver(events.unwrap_or_default(), lost);
         self.recording.imported(now);
-        verdict
+        result
     }
 }
 

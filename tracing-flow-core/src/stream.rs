@@ -2,12 +2,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::named_enum;
+use crate::recorder::NonExhaustive;
 
 /// Names a stream among all others, in any session. Both of its ends use the same key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamKey(pub u64);
 
 impl StreamKey {
@@ -21,9 +20,9 @@ named_enum! {
     /// One end of a stream. It is the category of its events.
     pub enum Side {
         /// Where frames are made.
-        Sender = "sender",
+        Sender = 0, "sender";
         /// Where frames are shown.
-        Receiver = "receiver",
+        Receiver = 1, "receiver";
     }
 }
 
@@ -41,9 +40,9 @@ named_enum! {
     /// What a stream carries.
     pub enum Kind {
         /// Pictures.
-        Video = "video",
+        Video = 0, "video";
         /// Sound.
-        Audio = "audio",
+        Audio = 1, "audio";
     }
 }
 
@@ -51,18 +50,18 @@ named_enum! {
     /// Where a stream's playout times come from.
     pub enum PlayoutTimes {
         /// A display or sound device reported them.
-        Measured = "measured",
+        Measured = 0, "measured";
         /// The player worked them out, from a model of its display.
-        Estimated = "estimated",
+        Estimated = 1, "estimated";
     }
 }
 
-/// A process with a monotonic clock of its own.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A process, and the monotonic clock that it runs on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Host {
-    /// Tells it from every other.
+    /// Tells its clock from every other. Processes that are known to share one may share this.
     pub id: u64,
-    /// Its process id, for display.
+    /// Its process id.
     pub pid: u32,
 }
 
@@ -81,7 +80,9 @@ impl Default for Host {
 }
 
 /// What is known of a stream. Each end fills in what it knows, and again when that changes.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+///
+/// It may gain fields, so end a literal with `..StreamInfo::video(name)` or the like.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct StreamInfo {
     /// What people call it. A recording numbers streams that share a name.
     pub name: Option<String>,
@@ -97,6 +98,13 @@ pub struct StreamInfo {
     pub refresh_period: Option<Duration>,
     /// Where playout times come from.
     pub playout_times: Option<PlayoutTimes>,
+    /// What people call the process in which this end runs.
+    pub process: Option<String>,
+    /// Who is at the other end. Reports add it to a name that several streams share. It is not
+    /// sent to that end.
+    pub peer: Option<String>,
+    #[doc(hidden)]
+    pub non_exhaustive: NonExhaustive,
 }
 
 impl StreamInfo {
@@ -121,13 +129,19 @@ impl StreamInfo {
             variable_rate: self.variable_rate.or(older.variable_rate),
             refresh_period: self.refresh_period.filter(positive).or(older.refresh_period),
             playout_times: self.playout_times.or(older.playout_times),
+            process: self.process.or(older.process),
+            peer: self.peer.or(older.peer),
+            non_exhaustive: NonExhaustive::NEW,
         }
     }
 
-    /// Takes in one field of a `Stream.Info` event, as the layer or a trace gives it.
-    pub(crate) fn set_text(&mut self, field: &str, text: &str) {
+    /// Takes in one field of a `Stream.Info` event, as a trace gives it.
+    #[doc(hidden)]
+    pub fn set_text(&mut self, field: &str, text: &str) {
         match field {
             "name" => self.name = Some(text.into()),
+            "process" => self.process = Some(text.into()),
+            "peer" => self.peer = Some(text.into()),
             "kind" => self.kind = Kind::from_name(text),
             "playout_times" => self.playout_times = PlayoutTimes::from_name(text),
             _ => {}
@@ -135,7 +149,8 @@ impl StreamInfo {
     }
 
     /// As [`set_text`](Self::set_text), for numbers and booleans.
-    pub(crate) fn set_number(&mut self, field: &str, number: i64) {
+    #[doc(hidden)]
+    pub fn set_number(&mut self, field: &str, number: i64) {
         let span = (number > 0).then(|| Duration::from_nanos(number as u64));
         match field {
             "session" => self.session = Some(number as u64),

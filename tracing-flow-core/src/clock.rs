@@ -76,7 +76,7 @@ impl Bucket {
     }
 }
 
-/// One bucket's verdict, relative to the newest so that `f64` keeps every nanosecond.
+/// One bucket's estimate, relative to the newest so that `f64` keeps every nanosecond.
 struct Point {
     time: f64,
     offset: f64,
@@ -154,7 +154,8 @@ impl ClockEstimator {
     }
 
     /// An offset and its uncertainty from both directions, even if one has since fallen silent.
-    pub(crate) fn bounded_at(&self, sender_time: Timestamp) -> Option<(i64, Duration)> {
+    #[doc(hidden)]
+    pub fn bounded_at(&self, sender_time: Timestamp) -> Option<(i64, Duration)> {
         let line = self.two_way?;
         let Alignment { offset, uncertainty } = line.at(sender_time);
         let wander = if self.settled_drift.is_some() { SETTLED_DRIFT } else { TYPICAL_DRIFT };
@@ -167,12 +168,14 @@ impl ClockEstimator {
     }
 
     /// The span of time that the estimate rests on.
-    pub(crate) fn history(&self) -> Duration {
+    #[doc(hidden)]
+    pub fn history(&self) -> Duration {
         Duration::from_nanos(BUCKET_NANOS as u64) * self.buckets.len() as u32
     }
 
     /// Whether `later` falls in another bucket than `earlier`, or is the quicker of the two.
-    pub(crate) fn compare(earlier: &Crossing, later: &Crossing) -> Thinning {
+    #[doc(hidden)]
+    pub fn compare(earlier: &Crossing, later: &Crossing) -> Thinning {
         let bucket = |it: &Crossing| it.sender_time().nanos().div_euclid(BUCKET_NANOS);
         match (bucket(earlier) == bucket(later), later.apparent_delay() < earlier.apparent_delay())
         {
@@ -184,7 +187,7 @@ impl ClockEstimator {
 
     /// Weighted least squares, trusting a bucket less the slower its crossings were.
     fn fit(&self, two_way: bool) -> Option<Line> {
-        let verdicts = self.buckets.iter().filter_map(|bucket| match bucket.quickest {
+        let estimates = self.buckets.iter().filter_map(|bucket| match bucket.quickest {
             [Some(out), Some(back)] if two_way => {
                 let (there, home) = (out.apparent_delay(), back.apparent_delay());
                 let time = out.sent.shifted(back.arrived.nanos_since(out.sent) / 2);
@@ -196,9 +199,9 @@ impl ClockEstimator {
             }
             _ => None,
         });
-        let (through, base, _) = verdicts.clone().next_back()?;
+        let (through, base, _) = estimates.clone().next_back()?;
         let known_drift = self.drift().unwrap_or(0.0);
-        let points = verdicts.map(|(time, offset, round_trip)| {
+        let points = estimates.map(|(time, offset, round_trip)| {
             let (time, offset) = (time.nanos_since(through) as f64, offset as f64 - base as f64);
             let cost = if two_way { round_trip as f64 } else { offset - known_drift * time };
             Point { time, offset, cost }
@@ -228,10 +231,13 @@ impl ClockEstimator {
 }
 
 /// Which of two successive crossings an estimator would use.
-#[expect(clippy::enum_variant_names, reason = "they read as verdicts")]
-pub(crate) enum Thinning {
+#[derive(Debug)]
+pub enum Thinning {
+    /// The earlier one only.
     KeepEarlier,
+    /// The later one only.
     KeepLater,
+    /// Both.
     KeepBoth,
 }
 

@@ -10,9 +10,9 @@ use rustc_hash::FxHashMap;
 use super::batch::{BURST, Outlet};
 use crate::event::{Event, OfStream, What};
 use crate::join::Join;
-use crate::{Side, StreamKey, Timestamp};
+use crate::{Side, StreamInfo, StreamKey, Timestamp};
 
-/// Clock samples and counters wait this long for company, so that an idle session stays quiet.
+/// Clock samples and counters wait this long for other events, so that an idle session stays quiet.
 const LINGER: Duration = Duration::from_secs(10);
 
 /// The first few clock samples do not, since the peer can place no event without them.
@@ -21,13 +21,13 @@ const PROMPT_SAMPLES: u32 = 3;
 /// Where an exchange and the recorder leave things for each other. Neither holds it for long.
 #[derive(Debug)]
 pub(crate) struct Port {
-    pub(super) side: Side,
+    pub(crate) side: Side,
     streams: Vec<StreamKey>,
-    trays: Mutex<Trays>,
+    buffers: Mutex<Buffers>,
 }
 
 #[derive(Debug)]
-struct Trays {
+struct Buffers {
     outgoing: Outlet,
     /// When what is outgoing is to be sent, and whether that time has come.
     send_by: Option<Timestamp>,
@@ -39,7 +39,7 @@ struct Trays {
     closed: bool,
 }
 
-impl Trays {
+impl Buffers {
     fn write(&mut self, stream: u8, event: &Event) {
         self.outgoing.write(stream, event);
         self.is_due |= match event.what {
@@ -54,9 +54,9 @@ impl Trays {
 }
 
 impl Port {
-    pub(super) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
+    pub(crate) fn new(side: Side, streams: Vec<StreamKey>) -> Self {
         let outgoing = Outlet::new(side, streams.clone());
-        let trays = Trays {
+        let buffers = Buffers {
             outgoing,
             send_by: None,
             is_due: false,
@@ -66,38 +66,38 @@ impl Port {
             lost: 0,
             closed: false,
         };
-        Self { side, streams, trays: Mutex::new(trays) }
+        Self { side, streams, buffers: Mutex::new(buffers) }
     }
 
     /// With a `waker`, only a batch that is due. Where there is none, it is woken when there is.
-    pub(super) fn next_batch(&self, waker: Option<&Waker>) -> Option<Vec<u8>> {
-        let mut trays = self.trays.lock();
-        let batch = (trays.is_due || waker.is_none()).then(|| trays.outgoing.take()).flatten();
-        if trays.outgoing.is_empty() {
-            (trays.send_by, trays.is_due) = (None, false);
+    pub(crate) fn next_batch(&self, waker: Option<&Waker>) -> Option<Vec<u8>> {
+        let mut buffers = self.buffers.lock();
+        let batch = (buffers.is_due || waker.is_none()).then(|| buffers.outgoing.take()).flatten();
+        if buffers.outgoing.is_empty() {
+            (buffers.send_by, buffers.is_due) = (None, false);
         }
         if batch.is_none() && waker.is_some() {
-            trays.waker = waker.cloned();
+            buffers.waker = waker.cloned();
         }
         batch
     }
 
-    pub(super) fn deliver(&self, mut events: Vec<Event>, lost: u64) {
-        let mut trays = self.trays.lock();
-        let overflow = if trays.incoming.len() < BURST { 0 } else { events.drain(..).count() };
-        trays.lost = trays.lost.saturating_add(lost + overflow as u64);
-        trays.incoming.append(&mut events);
+    pub(crate) fn deliver(&self, mut events: Vec<Event>, lost: u64) {
+        let mut buffers = self.buffers.lock();
+        let overflow = if buffers.incoming.len() < BURST { 0 } else { events.drain(..).count() };
+        buffers.lost = buffers.lost.saturating_add(lost + overflow as u64);
+        buffers.incoming.append(&mut events);
     }
 
-    pub(super) fn close(&self) {
-        self.trays.lock().closed = true;
+    pub(crate) fn close(&self) {
+        self.buffers.lock().closed = true;
     }
 }
 
 /// One end of one stream.
 #[derive(Debug, Default)]
 struct End {
-    /// How it last described itself, if its events are emitted here.
+    /// All that it has said of itself, if its events are emitted here.
     description: Option<Event>,
     /// The port that takes its events, and the stream's place in that port's list.
     port: Option<(Arc<Port>, u8)>,
@@ -116,7 +116,7 @@ impl Ports {
         for (&stream, index) in port.streams.iter().zip(0..=u8::MAX) {
             let end = &mut self.ends.entry(stream).or_default()[port.side as usize];
             if let Some(description) = &end.description {
-                port.trays.lock().write(index, description);
+                port.buffers.lock().write(index, description);
             }
             end.port = Some((Arc::clone(&port), index));
             join.expect_peer(stream, port.side.other(), now);
@@ -127,38 +127,43 @@ impl Ports {
     /// Sees an event that was emitted here.
     #[inline]
     pub(crate) fn export(&mut self, event: &Event) {
-        if let What::Stream(OfStream::Info(_)) = event.what {
-            let ends = self.ends.entry(event.stream).or_default();
-            ends[event.side as usize].description = Some(event.clone());
+        if let What::Stream(OfStream::Info(described)) = &event.what {
+            let end = &mut self.ends.entry(event.stream).or_default()[event.side as usize];
+            let older = match end.description.take().map(|it| it.what) {
+                Some(What::Stream(OfStream::Info(older))) => older.0,
+                _ => StreamInfo::default(),
+            };
+            let what = What::info(described.0.clone().or(older), described.1);
+            end.description = Some(Event { what, ..event.clone() });
         }
         if !self.open.is_empty()
             && let Some(ends) = self.ends.get(&event.stream)
             && let Some((port, index)) = &ends[event.side as usize].port
             && ends[event.side.other() as usize].description.is_none()
         {
-            port.trays.lock().write(*index, event);
+            port.buffers.lock().write(*index, event);
         }
     }
 
     /// Tells every peer of lost events, because nothing shows whose they were.
     pub(crate) fn lose(&mut self, events: u64) {
         for port in self.open.iter().filter(|_| events > 0) {
-            port.trays.lock().outgoing.skip(events);
+            port.buffers.lock().outgoing.skip(events);
         }
     }
 
     /// Gives `join` what has come in, and wakes whoever has something to send.
-    pub(crate) fn trade(&mut self, join: &mut Join, now: Timestamp) {
+    pub(crate) fn exchange(&mut self, join: &mut Join, now: Timestamp) {
         self.open.retain(|port| {
-            let mut trays = port.trays.lock();
+            let mut buffers = port.buffers.lock();
             let (incoming, lost) =
-                (std::mem::take(&mut trays.incoming), std::mem::take(&mut trays.lost));
-            if !trays.outgoing.is_empty() {
-                trays.is_due |= now >= *trays.send_by.get_or_insert(now + LINGER);
+                (std::mem::take(&mut buffers.incoming), std::mem::take(&mut buffers.lost));
+            if !buffers.outgoing.is_empty() {
+                buffers.is_due |= now >= *buffers.send_by.get_or_insert(now + LINGER);
             }
-            let (closed, is_due) = (trays.closed, trays.is_due);
-            let waker = trays.waker.take_if(|_| is_due);
-            drop(trays);
+            let (closed, is_due) = (buffers.closed, buffers.is_due);
+            let waker = buffers.waker.take_if(|_| is_due);
+            drop(buffers);
             waker.into_iter().for_each(Waker::wake);
 
             let peer = port.side.other();

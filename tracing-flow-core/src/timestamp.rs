@@ -5,19 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 /// A moment on one host's monotonic clock: on Unix, nanoseconds of `CLOCK_MONOTONIC`.
 ///
 /// Arithmetic saturates, so no timestamp from a peer or a file can cause a panic.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
 /// An `Instant` and the same moment as a timestamp.
@@ -79,19 +67,22 @@ impl Timestamp {
     }
 
     /// What to add to a timestamp for Unix nanoseconds, by the wall clock as it stands.
-    pub(crate) fn unix_offset() -> i64 {
+    #[doc(hidden)]
+    pub fn unix_offset() -> i64 {
         let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         nanos(unix).saturating_sub(Self::now().0)
     }
 }
 
 /// `span` in nanoseconds, saturating.
-pub(crate) fn nanos(span: Duration) -> i64 {
+#[inline]
+pub fn nanos(span: Duration) -> i64 {
     span.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 /// So many `nanos`, or none if they are negative.
-pub(crate) fn duration(nanos: i64) -> Duration {
+#[inline]
+pub fn duration(nanos: i64) -> Duration {
     Duration::from_nanos(nanos.max(0) as u64)
 }
 
@@ -105,6 +96,7 @@ impl From<Instant> for Timestamp {
 impl Add<Duration> for Timestamp {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
         self.shifted(nanos(span))
     }
@@ -119,6 +111,7 @@ impl AddAssign<Duration> for Timestamp {
 impl Sub<Duration> for Timestamp {
     type Output = Self;
 
+    #[inline]
     fn sub(self, span: Duration) -> Self {
         self.shifted(-nanos(span))
     }
@@ -128,6 +121,7 @@ impl Sub<Duration> for Timestamp {
 impl Sub for Timestamp {
     type Output = Duration;
 
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         duration(self.nanos_since(earlier))
     }
