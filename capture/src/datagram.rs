@@ -1,18 +1,20 @@
-//! From a captured packet to the datagrams that Cast's ends sent.
+//! A UDP datagram, and the RTP or RTCP in it.
 
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 
-use etherparse::{EtherType, LaxNetSlice, LaxSlicedPacket, TransportSlice};
-use pcap_parser::Linktype;
-use tracing_flow::Timestamp;
+use castflow_wire::rtcp::{self, Packet};
+use castflow_wire::{NtpTime, Ssrc};
+use etherparse::{UdpHeader, UdpSlice};
+use tracing_flow::{Side, Timestamp};
 
-use crate::file::Packet;
-
-const UDP_HEADER: usize = 8;
-
-/// The packet's link layer is not one of those that tcpdump and Wireshark usually give.
-pub(crate) struct UnknownLink;
+/// The time that one end put in a compound RTCP packet.
+#[derive(Clone, Copy)]
+pub(crate) struct Report {
+    pub(crate) side: Side,
+    pub(crate) author: Ssrc,
+    pub(crate) time: NtpTime,
+}
 
 /// A UDP datagram.
 #[derive(Clone, Copy)]
@@ -26,39 +28,31 @@ pub(crate) struct Datagram<'a> {
 }
 
 impl<'a> Datagram<'a> {
-    pub(crate) fn of(packet: &Packet<'a>) -> Result<Option<Self>, UnknownLink> {
-        let data = packet.data;
-        let cooked = |type_at: usize, header: usize| {
-            let kind = EtherType(u16::from_be_bytes(*data.get(type_at..)?.first_chunk()?));
-            Some(LaxSlicedPacket::from_ether_type(kind, data.get(header..)?))
-        };
-        let bare = |header: usize| LaxSlicedPacket::from_ip(data.get(header..)?).ok();
-        let layers = match packet.link {
-            Linktype::ETHERNET => LaxSlicedPacket::from_ethernet(data).ok(),
-            Linktype::LINUX_SLL => cooked(14, 16),
-            Linktype::LINUX_SLL2 => cooked(0, 20),
-            // Older files have the capturing system's own number for raw IP.
-            Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 | Linktype(12 | 14) => bare(0),
-            Linktype::NULL | Linktype::LOOP => bare(4),
-            _ => return Err(UnknownLink),
-        };
-        Ok(layers.and_then(|layers| Self::within(packet.at, layers)))
+    /// Reads a UDP header, and as much of the payload as was captured.
+    pub(crate) fn parse(at: Timestamp, ends: (IpAddr, IpAddr), udp: &'a [u8]) -> Option<Self> {
+        let udp = UdpSlice::from_slice_lax(udp).ok()?;
+        let (from, to) =
+            ((ends.0, udp.source_port()).into(), (ends.1, udp.destination_port()).into());
+        let cut = usize::from(udp.length()).saturating_sub(UdpHeader::LEN + udp.payload().len());
+        Some(Self { at, from, to, payload: udp.payload(), cut })
     }
 
-    fn within(at: Timestamp, layers: LaxSlicedPacket<'a>) -> Option<Self> {
-        let Some(TransportSlice::Udp(udp)) = layers.transport else { return None };
-        let (from, to): (IpAddr, IpAddr) = match layers.net? {
-            LaxNetSlice::Ipv4(ip) => {
-                (ip.header().source_addr().into(), ip.header().destination_addr().into())
+    /// Whether it begins as RTP and RTCP do.
+    pub(crate) fn is_rtp_or_rtcp(&self) -> bool {
+        self.payload.first().is_some_and(|byte| byte >> 6 == 2)
+    }
+
+    pub(crate) fn report(&self) -> Option<Report> {
+        let packets = rtcp::is_rtcp(self.payload).then(|| rtcp::parse(self.payload))?;
+        packets.map_while(Result::ok).find_map(|packet| match packet {
+            Packet::SenderReport(it) => {
+                Some(Report { side: Side::Sender, author: it.sender, time: it.time })
             }
-            LaxNetSlice::Ipv6(ip) => {
-                (ip.header().source_addr().into(), ip.header().destination_addr().into())
+            Packet::ExtendedReport(it) => {
+                Some(Report { side: Side::Receiver, author: it.author, time: it.time? })
             }
-            LaxNetSlice::Arp(_) => return None,
-        };
-        let (from, to) = ((from, udp.source_port()).into(), (to, udp.destination_port()).into());
-        let cut = usize::from(udp.length()).saturating_sub(UDP_HEADER + udp.payload().len());
-        Some(Self { at, from, to, payload: udp.payload(), cut })
+            _ => None,
+        })
     }
 
     /// The RTP packets in it. With segmentation offload, a capture on either host shows a run of

@@ -6,9 +6,8 @@ use castflow_wire::{FrameCipher, FrameId, Offer, Ssrc, StreamOffer};
 use serde_json::Value;
 use tracing_flow::Timestamp;
 
-use crate::CaptureError;
-use crate::stream::{Finished, Stream};
-use crate::streams::{self, Sink};
+use crate::streams::{Found, Sink};
+use crate::{CaptureError, reading};
 
 /// The most wraps of a frame id that are tried: three days at 60 frames a second.
 const MAX_WRAPS: i64 = 1 << 16;
@@ -50,9 +49,9 @@ pub fn extract(
     offer: &Offer,
     each: impl FnMut(Ssrc, FrameId, &[u8]) -> io::Result<()>,
 ) -> Result<Vec<Extracted>, CaptureError> {
-    let wanted = offer.streams.iter().map(Wanted::new).collect();
+    let wanted = offer.streams.iter().map(OfferedStream::new).collect();
     let mut decrypting = Decrypting { wanted, each };
-    let summary = streams::find(capture, &mut decrypting)?;
+    let summary = reading::read_one(capture, &mut decrypting)?;
     let found = decrypting.wanted.into_iter().filter(|wanted| wanted.began.is_some());
     let found: Vec<_> = found.map(|wanted| wanted.counts).collect();
     if found.is_empty() {
@@ -65,11 +64,11 @@ pub fn extract(
 }
 
 struct Decrypting<F> {
-    wanted: Vec<Wanted>,
+    wanted: Vec<OfferedStream>,
     each: F,
 }
 
-struct Wanted {
+struct OfferedStream {
     cipher: FrameCipher,
     /// How every key frame of its codec begins: at which byte, and with which.
     signature: Option<(usize, &'static [u8])>,
@@ -80,7 +79,7 @@ struct Wanted {
     counts: Extracted,
 }
 
-impl Wanted {
+impl OfferedStream {
     fn new(offer: &StreamOffer) -> Self {
         let ssrc = offer.ssrc;
         Self {
@@ -111,21 +110,20 @@ impl Wanted {
 }
 
 impl<F: FnMut(Ssrc, FrameId, &[u8]) -> io::Result<()>> Sink for Decrypting<F> {
-    type State = ();
-
     fn wants_payload(&self, ssrc: Ssrc) -> bool {
         self.wanted.iter().any(|wanted| wanted.counts.ssrc == ssrc && wanted.began.is_none())
     }
 
-    fn frame(&mut self, (): &mut (), stream: &Stream, frame: Finished) -> io::Result<()> {
-        let (ssrc, seen) = (stream.summary.ssrc, frame.seen);
+    fn take(&mut self, found: Found) -> io::Result<()> {
+        let Found::Frame(stream, frame) = found else { return Ok(()) };
+        let (ssrc, seen) = (stream.ssrc, frame.seen);
         let Some(wanted) = self.wanted.iter_mut().find(|it| it.counts.ssrc == ssrc) else {
             return Ok(());
         };
         if *wanted.began.get_or_insert(stream.began) != stream.began {
             return Ok(());
         }
-        let first_id = wanted.first_id.or(stream.nature.and_then(|nature| nature.first_id));
+        let first_id = wanted.first_id.or(stream.first_id);
         let mut id = seen.id + first_id.unwrap_or(0);
         let Some(mut bytes) = seen.assembly.and_then(|it| it.decrypt(id, &wanted.cipher)) else {
             wanted.counts.incomplete += 1;
@@ -150,6 +148,4 @@ impl<F: FnMut(Ssrc, FrameId, &[u8]) -> io::Result<()>> Sink for Decrypting<F> {
         wanted.counts.frames += 1;
         (self.each)(ssrc, id, &bytes)
     }
-
-    fn end(&mut self, (): (), _: &Stream) {}
 }

@@ -1,7 +1,10 @@
 //! The packets of a pcap or pcapng file.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 
+use flate2::bufread::MultiGzDecoder;
 use pcap_parser::pcapng::{Block, InterfaceDescriptionBlock};
 use pcap_parser::traits::PcapNGPacketBlock;
 use pcap_parser::{Linktype, PcapBlockOwned, PcapError, create_reader};
@@ -23,6 +26,15 @@ pub fn is_capture(start: &[u8]) -> bool {
     const MAGIC: [u32; 4] = [0x0a0d_0d0a, 0xa1b2_c3d4, 0xa1b2_3c4d, 0xa1b2_cd34];
     start.first_chunk().is_some_and(|&bytes| {
         MAGIC.contains(&u32::from_le_bytes(bytes)) || MAGIC.contains(&u32::from_be_bytes(bytes))
+    })
+}
+
+/// Opens a capture, which Wireshark or `tcpdump -z` may have gzipped.
+pub(crate) fn open(path: &Path) -> io::Result<Box<dyn Read + Send>> {
+    let mut file = BufReader::new(File::open(path)?);
+    Ok(match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        true => Box::new(MultiGzDecoder::new(file)),
+        false => Box::new(file),
     })
 }
 
@@ -59,7 +71,7 @@ pub(crate) fn for_each_packet(
     source: impl Read + Send,
     mut each: impl FnMut(Packet<'_>) -> io::Result<()>,
 ) -> Result<bool, CaptureError> {
-    let mut source = Filling { source, failure: None };
+    let mut source = FullReads { source, failure: None };
     let whole = read(&mut source, &mut each);
     source.failure.map_or(whole, |error| Err(error.into()))
 }
@@ -111,14 +123,14 @@ fn read(
     }
 }
 
-/// Makes up for two habits of the pcap reader: it expects a whole header from its first read,
-/// which a pipe need not give, and it forgets why a read failed.
-struct Filling<R> {
+/// Fills each read, and keeps the error of one that fails. The pcap reader expects a whole header
+/// from its first read, which a pipe need not give, and it discards errors.
+struct FullReads<R> {
     source: R,
     failure: Option<io::Error>,
 }
 
-impl<R: Read> Read for Filling<R> {
+impl<R: Read> Read for FullReads<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut filled = 0;
         while filled < buffer.len() && self.failure.is_none() {
@@ -126,6 +138,8 @@ impl<R: Read> Read for Filling<R> {
                 Ok(0) => break,
                 Ok(len) => filled += len,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // A gzipped file that was cut short.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
                 Err(error) => self.failure = Some(error),
             }
         }

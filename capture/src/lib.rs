@@ -2,7 +2,8 @@
 //!
 //! Cast's headers and RTCP travel in the clear, so [`record`] needs no key to find the streams in a
 //! pcap or pcapng file and give each frame a timeline. With the session's OFFER, [`extract`]
-//! decrypts the frames themselves. Both read the file once, in bounded memory.
+//! decrypts the frames themselves. Both read the file once, in bounded memory. [`record_files`]
+//! reads rotated files, and captures from both ends, as one.
 //!
 //! ```
 //! use castflow_capture::{CaptureError, record};
@@ -20,20 +21,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod clock_steps;
 mod datagram;
 mod extract;
 mod file;
+mod fragments;
+mod packets;
+mod points;
+mod reading;
 mod recording;
 mod stream;
 mod streams;
 mod summary;
 
 use std::io;
+use std::path::PathBuf;
 
 use castflow_wire::Ssrc;
+pub use clock_steps::ClockStep;
 pub use extract::{Extracted, extract, read_offer};
 pub use file::{MAX_RECORD_BYTES, is_capture};
-pub use recording::record;
+pub use recording::{record, record_files};
 pub use streams::MAX_STREAMS;
 pub use summary::{Playout, StreamSummary, Summary};
 
@@ -67,6 +75,9 @@ pub enum CaptureError {
         /// How many of those are UDP.
         datagrams: u64,
     },
+    /// It is one of too many that overlap in time.
+    #[error("more than {0} of the captures overlap in time: give fewer at once")]
+    TooManyPoints(usize),
     /// The OFFER is not one.
     #[error("it is not a Cast OFFER: {0}")]
     NotAnOffer(String),
@@ -82,6 +93,17 @@ pub enum CaptureError {
         /// Those of the capture.
         found: Vec<Ssrc>,
     },
+}
+
+/// Why several captures give no result, and the one at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}", path.display())]
+#[non_exhaustive]
+pub struct FileError {
+    /// Which.
+    pub path: PathBuf,
+    /// Why.
+    pub source: CaptureError,
 }
 
 fn list(ssrcs: &[Ssrc]) -> String {

@@ -2,18 +2,19 @@
 
 use std::hash::{BuildHasher, Hash};
 use std::io::{self, Read};
+use std::path::Path;
 use std::time::Duration;
 
-use castflow_wire::Ssrc;
-use rustc_hash::FxBuildHasher;
+use castflow_wire::TimeBase;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use tracing_flow::{
     Fact, Flow, Host, OfflineRecording, Playback, PlayoutTimes, Repair, Side, Step, StreamInfo,
     StreamKey, Timestamp,
 };
 
-use crate::stream::{Fate, Finished, Stream};
-use crate::streams::{self, Sink};
-use crate::{CaptureError, Playout, Summary};
+use crate::stream::{Description, Finished, Outcome};
+use crate::streams::{Found, Sink};
+use crate::{CaptureError, FileError, Playout, Summary, points, reading};
 
 /// Gives `recording` the events of every Cast stream in `capture`, a pcap or pcapng file.
 ///
@@ -23,21 +24,33 @@ pub fn record(
     capture: impl Read + Send,
     recording: &mut OfflineRecording<'_>,
 ) -> Result<Summary, CaptureError> {
-    streams::find(capture, &mut Events { recording, now: Timestamp::MIN })
+    reading::read_one(capture, &mut Events::new(recording))
+}
+
+/// As [`record`], for captures that belong together, in any order: the files of a rotation, captures
+/// of one session from several points of its path, or both. Each file is read twice.
+///
+/// A stream that several points saw is one stream, on the clock of the one nearest its receiver.
+pub fn record_files(
+    paths: &[impl AsRef<Path>],
+    recording: &mut OfflineRecording<'_>,
+) -> Result<Summary, FileError> {
+    points::read(paths, &mut Events::new(recording))
 }
 
 struct Events<'r, 'o> {
     recording: &'r mut OfflineRecording<'o>,
     now: Timestamp,
+    streams: FxHashMap<StreamKey, Progress>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy)]
 struct Progress {
     /// The sending and the receiving end.
-    ends: Option<[Flow; 2]>,
+    ends: [Flow; 2],
     previous: Option<i64>,
     played: Option<Timestamp>,
-    /// How many frames since that playout have no known fate.
+    /// How many frames since that playout have no known outcome.
     unknown: u64,
     playout_delay: Option<Duration>,
 }
@@ -46,63 +59,71 @@ fn hash(parts: impl Hash) -> u64 {
     FxBuildHasher.hash_one(parts)
 }
 
-impl Events<'_, '_> {
-    fn open(&mut self, stream: &Stream, at: Timestamp) -> [Flow; 2] {
-        let (summary, name) = (&stream.summary, stream.summary.ssrc.to_string());
+fn key_of(stream: &Description) -> StreamKey {
+    StreamKey(hash((stream.from, stream.ssrc, stream.began)))
+}
+
+impl Progress {
+    fn open(recording: &mut OfflineRecording<'_>, stream: &Description, at: Timestamp) -> Self {
+        let name = stream.ssrc.to_string();
+        let is_video = stream.time_base == TimeBase::VIDEO;
         let info = StreamInfo {
-            session: Some(hash((summary.from, summary.to))),
-            frame_interval: stream.nature.and_then(|nature| nature.interval),
-            playout_times: match summary.playout {
+            session: Some(hash((stream.from, stream.to))),
+            frame_interval: stream.interval,
+            playout_times: match stream.playout {
                 Playout::Logged => Some(PlayoutTimes::Measured),
                 Playout::Estimated => Some(PlayoutTimes::Estimated),
                 Playout::Unknown => None,
             },
-            ..if summary.is_video { StreamInfo::video(&name) } else { StreamInfo::audio(&name) }
+            ..if is_video { StreamInfo::video(&name) } else { StreamInfo::audio(&name) }
         };
-        // Two captures of one stream are two views of it, whose events must not be mixed.
-        let key = StreamKey(hash((summary.from, summary.ssrc, stream.began)));
-        [Side::Sender, Side::Receiver]
-            .map(|side| self.recording.open(key, side, Host::local(), at, info.clone()))
+        let ends = [Side::Sender, Side::Receiver]
+            .map(|side| recording.open(key_of(stream), side, Host::local(), at, info.clone()));
+        Self { ends, previous: None, played: None, unknown: 0, playout_delay: None }
     }
 }
 
 impl Sink for Events<'_, '_> {
-    type State = Progress;
+    fn take(&mut self, found: Found) -> io::Result<()> {
+        match found {
+            Found::Frame(stream, frame) => self.frame(&stream, &frame),
+            Found::End(stream, heard) => self.end(&stream, heard),
+        }
+        Ok(())
+    }
+}
 
-    fn wants_payload(&self, _: Ssrc) -> bool {
-        false
+impl<'r, 'o> Events<'r, 'o> {
+    fn new(recording: &'r mut OfflineRecording<'o>) -> Self {
+        Self { recording, now: Timestamp::MIN, streams: FxHashMap::default() }
     }
 
-    fn frame(
-        &mut self,
-        progress: &mut Progress,
-        stream: &Stream,
-        frame: Finished,
-    ) -> io::Result<()> {
+    fn frame(&mut self, stream: &Description, frame: &Finished) {
         let (seen, at) = (&frame.seen, frame.seen.first_seen);
         self.now = self.now.max(at);
         self.recording.advance(self.now);
-        let began = frame.captured.unwrap_or(at);
-        let [sender, receiver] = *progress.ends.get_or_insert_with(|| self.open(stream, began));
+        let open = || Progress::open(self.recording, stream, frame.captured.unwrap_or(at));
+        let progress = self.streams.entry(key_of(stream)).or_insert_with(open);
+        let [sender, receiver] = progress.ends;
         let out = &mut *self.recording;
         // A repair of a frame from before the first low byte seen can have a negative id.
-        let id = seen.id.get() + stream.nature.and_then(|nature| nature.first_id).unwrap_or(256);
-        let Ok(number) = u64::try_from(id) else { return Ok(()) };
+        let id = seen.id.get() + stream.first_id.unwrap_or(256);
+        let Ok(number) = u64::try_from(id) else { return };
         let (sent, received) = (sender.frame(number), receiver.frame(number));
 
         // With a log, a frame that the capture missed may well have played.
         let unseen = progress.previous.replace(id).map_or(0, |previous| id - previous - 1);
         progress.unknown += unseen as u64;
-        match frame.fate {
-            Fate::Played(played) => {
+        match frame.outcome {
+            Outcome::Played(played) => {
                 let unknown = std::mem::take(&mut progress.unknown);
                 if let Some(before) = progress.played.replace(played).filter(|_| unknown > 0) {
                     out.unknown(receiver, before..played.max(before), unknown);
                 }
                 out.step(received, Step::PlayedOut, played);
             }
-            Fate::Dropped(reason, dropped) => out.dropped(received, reason, dropped),
-            Fate::Unknown => progress.unknown += 1,
+            Outcome::Dropped(reason, dropped) => out.dropped(received, reason, dropped),
+            Outcome::Unknown => progress.unknown += 1,
         }
         let steps = [
             (sent, Step::Capture, frame.captured),
@@ -138,12 +159,12 @@ impl Sink for Events<'_, '_> {
         for (name, span) in counters {
             span.inspect(|span| out.counter(receiver, at, name, span.as_secs_f64() * 1e3));
         }
-        Ok(())
     }
 
-    fn end(&mut self, progress: Progress, stream: &Stream) {
-        let Some(ends @ [_, receiver]) = progress.ends else { return };
-        let end = progress.played.map_or(stream.heard, |played| played.max(stream.heard));
+    fn end(&mut self, stream: &Description, heard: Timestamp) {
+        let Some(progress) = self.streams.remove(&key_of(stream)) else { return };
+        let ends @ [_, receiver] = progress.ends;
+        let end = progress.played.map_or(heard, |played| played.max(heard));
         // The last frames play after the capture stops, so the picture before them did not freeze.
         if let Some(played) = progress.played.filter(|_| progress.unknown > 0) {
             self.recording.unknown(receiver, played..end, 0);

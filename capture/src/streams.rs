@@ -1,6 +1,6 @@
 //! Finds the Cast streams among a capture's datagrams, and gives each its own.
 
-use std::io::{self, Read};
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -9,9 +9,9 @@ use castflow_wire::{RtpPacket, Ssrc};
 use rustc_hash::FxHashMap;
 use tracing_flow::Timestamp;
 
-use crate::datagram::{Datagram, UnknownLink};
-use crate::stream::{Finished, Stream};
-use crate::{CaptureError, Summary, file};
+use crate::Summary;
+use crate::datagram::Datagram;
+use crate::stream::{Description, Finished, Stream};
 
 /// The most streams that are followed at once, and the most that a summary lists.
 pub const MAX_STREAMS: usize = 64;
@@ -19,7 +19,7 @@ pub const MAX_STREAMS: usize = 64;
 /// A stream that has been silent for this long is over.
 const SILENCE: Duration = Duration::from_secs(60);
 
-/// How often, in the capture's time, frames that are due are handed on.
+/// How often, in the capture's time, frames that are due are emitted.
 const SWEEP: Duration = Duration::from_millis(250);
 
 /// The most flows that are remembered as RTP of some other protocol.
@@ -28,73 +28,53 @@ const MAX_FOREIGN: usize = 4096;
 /// Feedback may come from another port than media goes to, so only the sending end names a stream.
 type Key = (SocketAddr, Ssrc);
 
-/// Takes what is found.
-pub(crate) trait Sink {
-    /// What it keeps for each stream.
-    type State: Default;
-
-    /// Whether it wants the bytes of this stream's frames.
-    fn wants_payload(&self, ssrc: Ssrc) -> bool;
-
-    fn frame(
-        &mut self,
-        state: &mut Self::State,
-        stream: &Stream,
-        frame: Finished,
-    ) -> io::Result<()>;
-
-    fn end(&mut self, state: Self::State, stream: &Stream);
+/// What a capture has shown of a stream.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are frames")]
+pub(crate) enum Found {
+    /// Its next frame.
+    Frame(Description, Finished),
+    /// That it was last heard at this time.
+    End(Description, Timestamp),
 }
 
-struct Streams<'a, S: Sink> {
+/// Takes what is found.
+pub(crate) trait Sink {
+    /// Whether it wants the bytes of this stream's frames.
+    fn wants_payload(&self, _: Ssrc) -> bool {
+        false
+    }
+
+    fn take(&mut self, found: Found) -> io::Result<()>;
+}
+
+pub(crate) struct Streams<'a, S> {
     sink: &'a mut S,
     /// In the order found, so that the results do not depend on hashing.
-    live: Vec<(Stream, S::State)>,
+    live: Vec<Stream>,
     /// The place in `live`, or none for a flow that is not Cast.
     places: FxHashMap<Key, Option<usize>>,
     swept: Timestamp,
     summary: Summary,
 }
 
-/// Reads `source` to its end.
-pub(crate) fn find(
-    source: impl Read + Send,
-    sink: &mut impl Sink,
-) -> Result<Summary, CaptureError> {
-    let (live, places, swept, summary) = Default::default();
-    let mut streams = Streams { sink, live, places, swept, summary };
-    let (mut packets, mut datagrams, mut unknown_link, mut snap_length) = (0, 0, None, None);
-    let whole = file::for_each_packet(source, |packet| {
-        packets += 1;
-        match Datagram::of(&packet) {
-            Err(UnknownLink) => unknown_link = Some(packet.link.0),
-            Ok(None) => {}
-            Ok(Some(datagram)) => {
-                datagrams += 1;
-                if datagram.cut > 0 && datagram.payload.len() < RtpPacket::MAX_HEADER {
-                    snap_length = Some(packet.data.len());
-                }
-                streams.take(datagram)?;
-            }
-        }
-        Ok(())
-    })?;
-    streams.end_where(|_| true)?;
-    match (streams.summary.streams.is_empty(), unknown_link, snap_length) {
-        (false, ..) => Ok(Summary { cut_short: !whole, ..streams.summary }),
-        (_, Some(link), _) if datagrams == 0 => Err(CaptureError::LinkType(link)),
-        (_, _, Some(len)) => Err(CaptureError::SnapLength(len)),
-        _ => Err(CaptureError::NoCast { packets, datagrams }),
+impl<'a, S: Sink> Streams<'a, S> {
+    pub(crate) fn new(sink: &'a mut S) -> Self {
+        let (live, places, swept, summary) = Default::default();
+        Self { sink, live, places, swept, summary }
     }
-}
 
-impl<S: Sink> Streams<'_, S> {
-    fn take(&mut self, datagram: Datagram<'_>) -> io::Result<()> {
+    pub(crate) fn finish(mut self) -> io::Result<Summary> {
+        self.end_where(|_| true)?;
+        Ok(self.summary)
+    }
+
+    pub(crate) fn take(&mut self, datagram: Datagram<'_>) -> io::Result<()> {
         let now = datagram.at;
         if now.nanos_since(self.swept).unsigned_abs() >= SWEEP.as_nanos() as u64 {
             self.swept = now;
             self.end_where(|stream| (now - stream.heard).max(stream.heard - now) > SILENCE)?;
-            (0..self.live.len()).try_for_each(|place| self.hand_on(place, now))?;
+            (0..self.live.len()).try_for_each(|place| self.emit_finished(place, now))?;
         }
         if rtcp::is_rtcp(datagram.payload) {
             return self.take_rtcp(&datagram);
@@ -102,7 +82,7 @@ impl<S: Sink> Streams<'_, S> {
         let Ok(first) = RtpPacket::parse(datagram.payload) else { return Ok(()) };
         let key = (datagram.from, first.ssrc);
         let Some(place) = self.place_of(key, datagram.to, now)? else { return Ok(()) };
-        let stream = &mut self.live[place].0;
+        let stream = &mut self.live[place];
         for segment in datagram.segments() {
             if let Ok(packet) = RtpPacket::parse(segment.payload) {
                 stream.on_packet(now, &packet, segment.cut);
@@ -116,7 +96,7 @@ impl<S: Sink> Streams<'_, S> {
             self.places.insert(key, None);
             return Ok(());
         }
-        self.hand_on(place, now)
+        self.emit_finished(place, now)
     }
 
     fn take_rtcp(&mut self, datagram: &Datagram<'_>) -> io::Result<()> {
@@ -128,7 +108,7 @@ impl<S: Sink> Streams<'_, S> {
                     if let Some(place) =
                         self.place_of((datagram.from, report.sender), datagram.to, now)?
                     {
-                        self.live[place].0.on_sender_rtcp(now, &bytes);
+                        self.live[place].on_sender_rtcp(now, &bytes);
                     }
                     return Ok(());
                 }
@@ -145,7 +125,7 @@ impl<S: Sink> Streams<'_, S> {
             }
         }
         if let Some(&Some(place)) = sender.and_then(|ssrc| self.places.get(&(datagram.to, ssrc))) {
-            self.live[place].0.on_receiver_rtcp(now, &bytes, datagram.cut > 0);
+            self.live[place].on_receiver_rtcp(now, &bytes, datagram.cut > 0);
         }
         Ok(())
     }
@@ -155,23 +135,23 @@ impl<S: Sink> Streams<'_, S> {
             return Ok(place);
         }
         if self.live.len() == MAX_STREAMS {
-            let doubtful = self.live.iter().map(|(it, _)| it).find(|it| !it.is_cast()).map(key_of);
-            let Some(doubtful) = doubtful else {
+            let unconfirmed = self.live.iter().find(|it| !it.is_cast()).map(key_of);
+            let Some(unconfirmed) = unconfirmed else {
                 self.summary.crowded = true;
                 return Ok(None);
             };
-            self.end_where(|stream| key_of(stream) == doubtful)?;
+            self.end_where(|stream| key_of(stream) == unconfirmed)?;
         }
         let stream = Stream::new(key.1, (key.0, to), now, self.sink.wants_payload(key.1));
-        self.live.push((stream, S::State::default()));
+        self.live.push(stream);
         Ok(*self.places.entry(key).or_insert(Some(self.live.len() - 1)))
     }
 
-    fn hand_on(&mut self, place: usize, now: Timestamp) -> io::Result<()> {
-        let (stream, state) = &mut self.live[place];
-        while let Some(frame) = stream.next_finished(now) {
+    fn emit_finished(&mut self, place: usize, now: Timestamp) -> io::Result<()> {
+        let stream = &mut self.live[place];
+        while let Some((description, frame)) = stream.next_finished(now) {
             if stream.is_cast() {
-                self.sink.frame(state, stream, frame)?;
+                self.sink.take(Found::Frame(description, frame))?;
             }
         }
         Ok(())
@@ -179,7 +159,7 @@ impl<S: Sink> Streams<'_, S> {
 
     fn end_where(&mut self, is_over: impl Fn(&Stream) -> bool) -> io::Result<()> {
         let mut place = 0;
-        while let Some((stream, _)) = self.live.get(place) {
+        while let Some(stream) = self.live.get(place) {
             if !is_over(stream) {
                 self.places.insert(key_of(stream), Some(place));
                 place += 1;
@@ -187,11 +167,11 @@ impl<S: Sink> Streams<'_, S> {
             }
             self.places.remove(&key_of(stream));
             if stream.is_cast() {
-                self.hand_on(place, Timestamp::MAX)?;
+                self.emit_finished(place, Timestamp::MAX)?;
             }
-            let (stream, state) = self.live.remove(place);
-            if stream.is_cast() && stream.summary.frames > 0 {
-                self.sink.end(state, &stream);
+            let stream = self.live.remove(place);
+            if let Some(description) = stream.description.filter(|_| stream.is_cast()) {
+                self.sink.take(Found::End(description, stream.heard))?;
                 match self.summary.streams.len() {
                     MAX_STREAMS => self.summary.crowded = true,
                     _ => self.summary.streams.push(stream.summary),

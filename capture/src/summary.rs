@@ -9,8 +9,8 @@ use castflow_wire::Ssrc;
 use castflow_wire::rtcp::ReportBlock;
 use tracing_flow::{Repair, Timestamp};
 
-use crate::MAX_STREAMS;
-use crate::stream::{Fate, Finished};
+use crate::stream::{Finished, Outcome};
+use crate::{ClockStep, MAX_STREAMS};
 
 /// The Cast streams of a capture.
 #[derive(Debug, Clone, Default)]
@@ -22,6 +22,10 @@ pub struct Summary {
     pub cut_short: bool,
     /// Whether it has more than [`MAX_STREAMS`], so that some are missing here.
     pub crowded: bool,
+    /// The steps of the capturing host's clock, which were taken out.
+    pub clock_steps: Vec<ClockStep>,
+    /// Whether it has first IP fragments and no others, as a filter on ports leaves it.
+    pub lacks_later_fragments: bool,
 }
 
 /// Where a stream's playout times come from.
@@ -65,11 +69,13 @@ pub struct StreamSummary {
     pub playout: Playout,
     /// Whether the capture was made within a millisecond of the receiver, if it shows that.
     pub at_receiver: Option<bool>,
+    /// At how many points of its path it was captured.
+    pub points: usize,
     /// Whether the snap length cut any of its datagrams.
     pub truncated: bool,
     /// Whether its frames have their true ids, and not just the true low 8 bits.
     pub ids_known: bool,
-    /// How many frames have no known fate, though a later one has.
+    /// How many frames have no known outcome, though a later one has.
     pub unknown_fates: u64,
     unknown_run: u64,
     during: Option<Range<Timestamp>>,
@@ -93,6 +99,7 @@ impl StreamSummary {
             round_trip: None,
             playout: Playout::Unknown,
             at_receiver: None,
+            points: 1,
             truncated: false,
             ids_known: false,
             unknown_fates: 0,
@@ -122,13 +129,27 @@ impl StreamSummary {
         self.bytes += frame.seen.bytes as u64;
         self.largest_frame = self.largest_frame.max(frame.seen.bytes);
         self.retransmitted += frame.seen.repaired(Repair::Retransmit);
-        match frame.fate {
-            Fate::Unknown => self.unknown_run += 1,
+        match frame.outcome {
+            Outcome::Unknown => self.unknown_run += 1,
             _ => self.unknown_fates += std::mem::take(&mut self.unknown_run),
         }
         self.round_trip = frame.round_trip;
         let at = frame.captured.unwrap_or(frame.seen.first_seen);
         self.during.get_or_insert(at..at).end = at;
+    }
+
+    /// Takes in what another point of its path saw of it, one further from the receiver.
+    pub(crate) fn add_upstream(&mut self, upstream: &Self) {
+        self.points += upstream.points;
+        self.packets = self.packets.max(upstream.packets);
+        self.retransmitted = self.retransmitted.max(upstream.retransmitted);
+        self.round_trip = upstream.round_trip.or(self.round_trip);
+        self.unknown_fates = self.unknown_fates.min(upstream.unknown_fates);
+        self.truncated |= upstream.truncated;
+        if upstream.frames > self.frames {
+            (self.frames, self.bytes) = (upstream.frames, upstream.bytes);
+            (self.largest_frame, self.during) = (upstream.largest_frame, upstream.during.clone());
+        }
     }
 
     fn unknowns(&self) -> impl Iterator<Item = &'static str> {
@@ -142,16 +163,22 @@ impl StreamSummary {
                  when it was whole if that was later. Decoding and display are unknown",
             ),
             Playout::Unknown => Some(
-                "playout is unknown, for want of the receiver's feedback or the sender's reports. \
-                 Capture both directions",
+                "playout is unknown, as the capture lacks the receiver's feedback or the sender's \
+                 reports. Capture both directions",
             ),
         };
-        let vantage = self.at_receiver.map(|at_receiver| match at_receiver {
+        let point = self.at_receiver.map(|at_receiver| match at_receiver {
+            true if self.points > 1 => {
+                "captured at both ends, whose clocks are aligned to within half the round trip"
+            }
             true => {
                 "captured at the receiver, so `network` includes the sender's own stages, and \
                  latency may be short by the path's one-way delay"
             }
-            false => "captured away from the receiver, so arrival times are half a round trip's guess where its log has none",
+            false => {
+                "captured away from the receiver, so where its log has no arrival time, that is \
+                 estimated from half the round trip"
+            }
         });
         let others = [
             (self.round_trip.is_none(), "the round-trip time is unknown"),
@@ -165,7 +192,7 @@ impl StreamSummary {
             ),
         ];
         let others = others.into_iter().filter_map(|(applies, note)| applies.then_some(note));
-        playout.into_iter().chain(vantage).chain(others)
+        playout.into_iter().chain(point).chain(others)
     }
 }
 
@@ -219,8 +246,17 @@ impl Summary {
                  source sends nothing while it is still."
                     .into(),
             ),
+            self.lacks_later_fragments.then(|| {
+                "The capture has only the first IP fragment of each datagram, as a filter on ports \
+                 leaves it, so the loss of any other does not show. Filter by `host`."
+                    .into()
+            }),
             self.crowded.then(|| format!("Streams past the limit of {MAX_STREAMS} are left out.")),
         ];
-        figures.chain(unknowns).chain(general.into_iter().flatten()).collect()
+        let steps = self.clock_steps.iter().map(|ClockStep { after, nanos }| {
+            let (after, seconds) = (after.as_secs_f64(), *nanos as f64 / 1e9);
+            format!("The capture's clock was stepped by {seconds:+.3} s at {after:.2} s. Later times are corrected.")
+        });
+        figures.chain(unknowns).chain(steps).chain(general.into_iter().flatten()).collect()
     }
 }

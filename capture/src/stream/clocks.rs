@@ -21,10 +21,10 @@ const RATES: [u32; 8] = [8000, 16_000, 22_050, 24_000, 32_000, 44_100, 48_000, 9
 /// An offset that follows its estimate a whole millisecond at a time, so that the estimate's
 /// noise is not taken for stutter, and whole milliseconds stay whole.
 #[derive(Debug, Default)]
-struct Steady(Option<i64>);
+pub(crate) struct SlewedOffset(Option<i64>);
 
-impl Steady {
-    fn follow(&mut self, estimate: i64) -> i64 {
+impl SlewedOffset {
+    pub(crate) fn follow(&mut self, estimate: i64) -> i64 {
         let offset = self.0.get_or_insert(estimate);
         let error = estimate.saturating_sub(*offset);
         let steps = error / MILLISECOND;
@@ -35,14 +35,14 @@ impl Steady {
 
 /// One end's clock against the capture's. To the estimator, the capture is the sender.
 #[derive(Debug, Default)]
-struct FarClock {
+struct RemoteClock {
     estimator: ClockEstimator,
     latest: Option<(NtpTime, Timestamp)>,
     /// When its recent reports passed, for matching the other end's echoes of them.
     passed: VecDeque<(ShortTime, Timestamp)>,
 }
 
-impl FarClock {
+impl RemoteClock {
     /// Takes a report that passed `now`. Returns its time, unwrapped.
     fn on_report(&mut self, now: Timestamp, time: NtpTime) -> Timestamp {
         let since = |(then, at): (_, Timestamp)| at.shifted(time.nanos_since(then));
@@ -72,12 +72,12 @@ impl FarClock {
 
 #[derive(Debug, Default)]
 pub(super) struct Clocks {
-    sender: FarClock,
-    receiver: FarClock,
+    sender: RemoteClock,
+    receiver: RemoteClock,
     /// When each sender report passed, the sender's clock in it, and the media clock.
     reports: VecDeque<(Timestamp, Timestamp, u32)>,
-    capture_offset: Steady,
-    receiver_lead: Steady,
+    capture_offset: SlewedOffset,
+    receiver_lead: SlewedOffset,
     /// The quickest round trip from the point of capture to the receiver.
     pub(super) to_receiver: Option<Duration>,
     /// The same to the sender, which a stock sender shows only by how quickly it repairs.

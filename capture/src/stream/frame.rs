@@ -1,3 +1,5 @@
+//! One frame's packets, repairs and acknowledgement.
+
 use std::time::Duration;
 
 use castflow_wire::rtcp::Account;
@@ -14,7 +16,7 @@ const BURST: Duration = Duration::from_millis(1);
 #[derive(Debug)]
 pub(crate) struct Frame {
     pub(crate) id: FrameId,
-    pub(super) time: RtpTime,
+    pub(crate) time: RtpTime,
     /// Let go once it is whole, unless its bytes are wanted.
     pub(crate) assembly: Option<Assembly>,
     pub(crate) header: Option<Header>,
@@ -25,15 +27,15 @@ pub(crate) struct Frame {
     pub(crate) truncated: bool,
     pub(crate) first_seen: Timestamp,
     /// Whether a later frame was seen first, so that this one's first sending was not.
-    pub(super) overtaken: bool,
+    pub(super) first_sending_missed: bool,
     /// When every packet had passed once.
     pub(crate) whole: Option<Timestamp>,
     /// When the last packet passed that the receiver is known to have needed.
     pub(crate) needed: Timestamp,
     /// Whether the receiver still lacked something once that packet should have reached it.
-    pub(super) lacking: bool,
+    pub(super) awaits_repair: bool,
     /// When the receiver first asked for a repair that has not yet been seen.
-    pub(super) asked: Option<Timestamp>,
+    pub(super) nacked: Option<Timestamp>,
     pub(crate) repairs: Vec<(Repair, Timestamp, u32)>,
     pub(crate) acked: Option<Timestamp>,
     pub(crate) playout_delay: Option<Duration>,
@@ -46,7 +48,7 @@ impl Frame {
         time: RtpTime,
         packet: &RtpPacket<'_>,
         now: Timestamp,
-        overtaken: bool,
+        first_sending_missed: bool,
     ) -> Self {
         let assembly = Assembly::new(packet);
         Self {
@@ -59,11 +61,11 @@ impl Frame {
             bytes: 0,
             truncated: false,
             first_seen: now,
-            overtaken,
+            first_sending_missed,
             whole: None,
             needed: now,
-            lacking: false,
-            asked: None,
+            awaits_repair: false,
+            nacked: None,
             repairs: Vec::new(),
             acked: None,
             playout_delay: None,
@@ -85,7 +87,7 @@ impl Frame {
         let is_new = assembly.is_some_and(|it| it.add(&RtpPacket { payload, ..*packet }));
         if packet.parity.is_none() {
             // A frame's last packet may be repaired with nothing after it to show that.
-            let asked_for = self.lacking
+            let asked_for = self.awaits_repair
                 && usize::from(packet.packet) + 1 == self.packets
                 && now - self.needed > BURST;
             if !is_new || resent || asked_for {
@@ -96,8 +98,8 @@ impl Frame {
                 self.truncated |= cut > 0;
             }
         }
-        if self.acked.is_none() && (is_new || self.lacking) {
-            (self.needed, self.lacking) = (now, false);
+        if self.acked.is_none() && (is_new || self.awaits_repair) {
+            (self.needed, self.awaits_repair) = (now, false);
         }
         if let Some(assembly) = self.assembly.as_ref().filter(|_| is_new) {
             self.header = assembly.header();
@@ -109,9 +111,9 @@ impl Frame {
     /// Takes the request for one packet. `round_trip` is that from here to the receiver.
     pub(super) fn on_nack(&mut self, now: Timestamp, round_trip: Duration) {
         // A request may have crossed the packet on its way.
-        self.lacking |= self.acked.is_none() && now - self.needed > round_trip;
+        self.awaits_repair |= self.acked.is_none() && now - self.needed > round_trip;
         if self.repairs.is_empty() && self.whole.is_none() {
-            self.asked = Some(now);
+            self.nacked = Some(now);
         }
         self.count(Repair::Nack, now);
     }

@@ -13,14 +13,21 @@ use castflow_wire::{FrameId, RtpPacket, RtpTime, Ssrc};
 use tracing_flow::Timestamp;
 
 use self::clocks::Clocks;
-pub(crate) use self::finish::{Fate, Finished, Nature};
+pub(crate) use self::clocks::SlewedOffset;
+pub(crate) use self::finish::{Description, Finished, Outcome};
 use self::frame::Frame;
 use crate::StreamSummary;
 
-/// Other protocols' RTP has payload where Cast has frame ids. A stream with no feedback to vouch
-/// for it is Cast once its ids have counted up with its timestamps this many times in a row, and
-/// is not once they have failed to so many times more often than not.
-const CONVINCING: (i32, i32) = (4, -16);
+/// Other protocols' RTP has payload where Cast has frame ids. A stream scores a point each time
+/// that its id counts up with its timestamp, and loses one otherwise. At this score, or with Cast
+/// feedback, it is Cast.
+const CAST_SCORE: i32 = 4;
+
+/// At this score it is another protocol.
+const FOREIGN_SCORE: i32 = -16;
+
+/// One end reports more often than this, so a longer silence is a hole in the capture.
+const HOLE: Duration = Duration::from_secs(1);
 
 /// A capture of several interfaces shows a packet once on each, well within this many packets.
 const RECENT_PACKETS: usize = 64;
@@ -29,17 +36,21 @@ const RECENT_PACKETS: usize = 64;
 pub(crate) struct Stream {
     pub(crate) summary: StreamSummary,
     /// When it was first seen, and last.
-    pub(crate) began: Timestamp,
+    began: Timestamp,
     pub(crate) heard: Timestamp,
     /// Settled when the first frame is finished.
-    pub(crate) nature: Option<Nature>,
+    pub(crate) description: Option<Description>,
     keeps_payload: bool,
-    evidence: i32,
+    score: i32,
     /// By id, with gaps where nothing of a frame was seen. Ids count from the first low byte.
     frames: VecDeque<Frame>,
     /// The memory that those hold.
     footprint: usize,
     newest: Option<(FrameId, RtpTime)>,
+    /// The first packet's id and time, for the stream's mean rates.
+    first: Option<(FrameId, RtpTime)>,
+    /// Whether the capture has had a hole since the latest packet.
+    after_hole: bool,
     finished: Option<FrameId>,
     /// The furthest packet seen, and its sequence number.
     furthest: Option<((FrameId, u16), u16)>,
@@ -65,12 +76,14 @@ impl Stream {
             summary: StreamSummary::new(ssrc, from, to),
             began: now,
             heard: now,
-            nature: None,
+            description: None,
             keeps_payload,
-            evidence: 0,
+            score: 0,
             frames: VecDeque::new(),
             footprint: 0,
             newest: None,
+            first: None,
+            after_hole: false,
             finished: None,
             furthest: None,
             checkpoint: None,
@@ -85,11 +98,11 @@ impl Stream {
     }
 
     pub(crate) fn is_cast(&self) -> bool {
-        self.evidence >= CONVINCING.0
+        self.score >= CAST_SCORE
     }
 
     pub(crate) fn is_foreign(&self) -> bool {
-        self.evidence <= CONVINCING.1
+        self.score <= FOREIGN_SCORE
     }
 
     /// Takes a packet, of whose payload the snap length took `cut` bytes.
@@ -98,14 +111,18 @@ impl Stream {
         if recent.replace(packet.sequence) == Some(packet.sequence) {
             return;
         }
-        self.heard = now;
+        self.hear(now);
         self.summary.packets += 1;
         self.summary.truncated |= cut > 0;
         let first = (FrameId::new(packet.frame.into()), RtpTime::new(packet.timestamp.into()));
         let (newest, newest_time) = *self.newest.get_or_insert(first);
-        let (id, time) = (newest.nearest(packet.frame), newest_time.nearest(packet.timestamp));
+        self.first.get_or_insert(first);
+        let time = newest_time.nearest(packet.timestamp);
+        let missed =
+            std::mem::take(&mut self.after_hole).then(|| self.missed(time, packet.sequence));
+        let id = (newest + missed.flatten().unwrap_or(0)).nearest(packet.frame);
         if !self.is_cast() && (id, time) != (newest, newest_time) {
-            self.evidence += if id == newest + 1 && time > newest_time { 1 } else { -1 };
+            self.score += if id == newest + 1 && time > newest_time { 1 } else { -1 };
         }
         self.newest = self.newest.max(Some((id, time)));
         if Some(id) <= self.finished {
@@ -123,8 +140,8 @@ impl Stream {
         let furthest = self.furthest.insert(self.furthest.map_or(this, |it| it.max(this)));
         let resent = this.0 < furthest.0 && this.1.wrapping_sub(furthest.1) as i16 > 0;
         let frame = &mut self.frames[place];
-        if let Some(asked) = frame.asked.take_if(|_| resent) {
-            self.clocks.on_repair(now - asked);
+        if let Some(nacked) = frame.nacked.take_if(|_| resent) {
+            self.clocks.on_repair(now - nacked);
         }
         self.footprint -= frame.footprint();
         frame.add(now, packet, cut, resent, self.keeps_payload);
@@ -132,8 +149,24 @@ impl Stream {
         self.picture_lost &= !(packet.key && id > newest);
     }
 
-    pub(crate) fn on_sender_rtcp(&mut self, now: Timestamp, datagram: &[u8]) {
+    fn hear(&mut self, now: Timestamp) {
+        self.after_hole |= now - self.heard > HOLE;
         self.heard = now;
+    }
+
+    /// About how many frames a hole in the capture hides, which 8-bit ids cannot tell. The packet
+    /// after it has this `time` and `sequence`. A source that rested uses up no sequence numbers.
+    fn missed(&self, time: RtpTime, sequence: u16) -> Option<i64> {
+        let ((first, first_time), (newest, newest_time)) = (self.first?, self.newest?);
+        let frames = (newest - first) as f64;
+        let ticks = Some(newest_time.ticks() - first_time.ticks()).filter(|&ticks| ticks > 0)?;
+        let by_time = frames * (time.ticks() - newest_time.ticks()) as f64 / ticks as f64;
+        let packets = f64::from(sequence.wrapping_sub(self.furthest?.1));
+        Some(by_time.min(packets).max(0.0) as i64)
+    }
+
+    pub(crate) fn on_sender_rtcp(&mut self, now: Timestamp, datagram: &[u8]) {
+        self.hear(now);
         for packet in rtcp::parse(datagram).map_while(Result::ok) {
             match packet {
                 Packet::SenderReport(report) => self.clocks.on_sender_report(now, &report),
@@ -146,7 +179,7 @@ impl Stream {
     }
 
     pub(crate) fn on_receiver_rtcp(&mut self, now: Timestamp, datagram: &[u8], truncated: bool) {
-        self.heard = now;
+        self.hear(now);
         self.summary.truncated |= truncated;
         let mut echo = None;
         for packet in rtcp::parse(datagram).map_while(Result::ok) {
@@ -168,12 +201,12 @@ impl Stream {
         }
         self.log.read(datagram);
         while let Some(account) = self.log.next_account() {
-            self.enter(account);
+            self.store_account(account);
         }
     }
 
     fn on_feedback(&mut self, now: Timestamp, feedback: &Feedback<'_>) {
-        self.evidence = CONVINCING.0;
+        self.score = CAST_SCORE;
         let Some((newest, _)) = self.newest else { return };
         let checkpoint = newest.nearest(feedback.checkpoint);
         self.playout_delay = Some(feedback.playout_delay).filter(|delay| !delay.is_zero());
@@ -195,7 +228,7 @@ impl Stream {
         }
     }
 
-    fn enter(&mut self, account: rtcp::Account) {
+    fn store_account(&mut self, account: rtcp::Account) {
         if let Ok(place) = self.place(account.frame) {
             self.frames[place].account = Some(account);
         }

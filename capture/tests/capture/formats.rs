@@ -3,11 +3,11 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use crate::session::{Datagram, FRAMES, SMOOTH, payload};
-use crate::writer::{Form, Link};
+use crate::writer::{Form, Fragments, Link};
 use crate::{analyse, video};
 
 /// Checks that `capture` holds the smooth session, and no other stream.
-fn assert_smooth(capture: &[u8], what: impl std::fmt::Debug) {
+pub(crate) fn assert_smooth(capture: &[u8], what: impl std::fmt::Debug) {
     let (summary, report) = analyse(capture);
     let [stream] = &summary.streams[..] else { panic!("{what:?}: {summary:?}") };
     let bytes = (0..FRAMES).map(|frame| payload(frame).len() as u64).sum();
@@ -34,6 +34,23 @@ fn every_link_layer_gives_the_same_over_either_ip() {
         for ipv6 in [false, true] {
             let form = Form { link, ipv6, ..Form::default() };
             assert_smooth(&form.write(&SMOOTH.datagrams), form);
+        }
+    }
+}
+
+#[test]
+fn fragments_are_reassembled_however_they_were_captured() {
+    for fragments in
+        [Fragments::InOrder, Fragments::LastFirst, Fragments::Doubled, Fragments::FirstOnly]
+    {
+        for (ipv6, snap) in [(false, None), (true, None), (false, Some(400)), (true, Some(400))] {
+            let form = Form { fragments: Some(fragments), ipv6, snap, ..Form::default() };
+            let capture = form.write(&SMOOTH.datagrams);
+            assert_smooth(&capture, form);
+            assert_eq!(
+                analyse(&capture).0.lacks_later_fragments,
+                fragments == Fragments::FirstOnly
+            );
         }
     }
 }

@@ -1,11 +1,13 @@
 //! Captures in every form, of a simulated session and of Open Screen's own.
 
+mod clock_steps;
 mod extraction;
 mod faults;
 mod fixture;
 mod formats;
 mod reports;
 mod session;
+mod several;
 mod writer;
 
 use castflow_analysis::report::StreamReport;

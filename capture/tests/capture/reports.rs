@@ -48,6 +48,20 @@ fn a_gap_in_the_capture_is_unknown_and_not_a_freeze() {
 }
 
 #[test]
+fn ids_stay_true_across_a_gap_of_more_than_their_eight_bits_can_tell() {
+    let missed = Timestamp::default() + 3005 * MS..Timestamp::default() + 9005 * MS;
+    let mut ids = Vec::new();
+    let mut note = |record: &Record| {
+        if let Record::Frame(frame) = record {
+            ids.extend(frame.frame);
+        }
+    };
+    let kept = SMOOTH.datagrams.iter().filter(|it| !missed.contains(&it.at));
+    observe(&Form::default().write(kept), &mut note).unwrap();
+    assert_eq!(ids, (0..150).chain(450..FRAMES).collect::<Vec<_>>());
+}
+
+#[test]
 fn one_direction_gives_the_frames_and_says_what_is_missing() {
     let one_way = SMOOTH.datagrams.iter().filter(|datagram| datagram.from_sender);
     let (summary, report) = analyse(&Form::default().write(one_way));

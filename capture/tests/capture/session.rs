@@ -27,6 +27,10 @@ pub(crate) struct Datagram {
 pub(crate) struct Session {
     pub(crate) offer: Offer,
     pub(crate) datagrams: Vec<Datagram>,
+    /// The same session, as seen beside the sender.
+    pub(crate) at_sender: Vec<Datagram>,
+    /// From capture to playout, of the frame in the middle.
+    pub(crate) latency: Duration,
 }
 
 /// Each begins as H.264 does.
@@ -35,29 +39,43 @@ pub(crate) fn payload(frame: u64) -> Vec<u8> {
     [0, 0, 0, 1].into_iter().chain(body).collect()
 }
 
-/// Notes what a machine receives.
-struct Tap<M>(M, Vec<(Timestamp, Vec<u8>)>);
+/// Notes what a machine receives and sends.
+struct Tap<M> {
+    machine: M,
+    is_sender: bool,
+    seen: Vec<Datagram>,
+}
+
+impl<M> Tap<M> {
+    fn new(machine: M, is_sender: bool) -> Self {
+        Self { machine, is_sender, seen: Vec::new() }
+    }
+}
 
 impl<M: Machine> Machine for Tap<M> {
     fn receive(&mut self, now: Timestamp, datagram: &[u8]) -> bool {
-        self.1.push((now, datagram.into()));
-        self.0.receive(now, datagram)
+        self.seen.push(Datagram { at: now, from_sender: !self.is_sender, bytes: datagram.into() });
+        self.machine.receive(now, datagram)
     }
 
     fn transmit(&mut self, now: Timestamp, batch: &mut Batch) {
-        self.0.transmit(now, batch);
+        let before = batch.datagrams().iter().count();
+        self.machine.transmit(now, batch);
+        let sent =
+            |bytes: &[u8]| Datagram { at: now, from_sender: self.is_sender, bytes: bytes.into() };
+        self.seen.extend(batch.datagrams().iter().skip(before).map(sent));
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        self.0.deadline()
+        self.machine.deadline()
     }
 
     fn take_news(&mut self) -> bool {
-        self.0.take_news()
+        self.machine.take_news()
     }
 
     fn close(&mut self, now: Timestamp) {
-        self.0.close(now);
+        self.machine.close(now);
     }
 }
 
@@ -74,26 +92,33 @@ impl Session {
         let sender =
             SenderMachine::new(&session, &SenderConfig::default(), SAFE_DATAGRAM..=1472, zero);
         let receiver = ReceiverMachine::new(&session, &ReceiverConfig::default(), zero);
-        let mut net = Simulation::new(Tap(sender, Vec::new()), Tap(receiver, Vec::new()), back, 1);
+        let mut net = Simulation::new(Tap::new(sender, true), Tap::new(receiver, false), back, 1);
         net.sender.path.conditions = out;
+        let mut played = Vec::new();
         for tick in 0..FRAMES * 20 + 1000 {
             let (now, index) = (net.now(), tick / 20);
             if tick % 20 == 0 && index < FRAMES {
-                net.sender.machine.0.enqueue(now, 0, Frame::key(payload(index), now)).unwrap();
+                net.sender
+                    .machine
+                    .machine
+                    .enqueue(now, 0, Frame::key(payload(index), now))
+                    .unwrap();
             }
-            let receiver = &mut net.receiver.machine.0;
+            let receiver = &mut net.receiver.machine.machine;
             while let Some(frame) = receiver.poll_frame(now, 0) {
+                played.push(frame.playout_time.max(now));
                 receiver.played_out(now, 0, frame.token, frame.playout_time.max(now)).unwrap();
             }
             net.run_for(MS);
         }
-        let out = net.receiver.machine.1.into_iter().map(|(at, bytes)| (at, true, bytes));
-        let back = net.sender.machine.1.into_iter().map(|(at, bytes)| (at - DELAY, false, bytes));
-        let all =
-            out.chain(back).map(|(at, from_sender, bytes)| Datagram { at, from_sender, bytes });
-        let mut datagrams: Vec<_> = all.collect();
-        datagrams.sort_by_key(|datagram| datagram.at);
-        Self { offer, datagrams }
+        let middle = played.len() / 2;
+        let latency = played[middle] - (zero + 20 * MS * middle as u32);
+        Self {
+            offer,
+            latency,
+            datagrams: net.receiver.machine.seen,
+            at_sender: net.sender.machine.seen,
+        }
     }
 
     /// What a capture that began `elapsed` into the session would have.

@@ -18,6 +18,15 @@ pub(crate) enum Link {
     Radio,
 }
 
+/// What a capture has of datagrams that are cut into fragments of 512 bytes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Fragments {
+    InOrder,
+    LastFirst,
+    Doubled,
+    FirstOnly,
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Form {
     pub(crate) pcapng: bool,
@@ -26,6 +35,7 @@ pub(crate) struct Form {
     pub(crate) link: Link,
     pub(crate) ipv6: bool,
     pub(crate) snap: Option<usize>,
+    pub(crate) fragments: Option<Fragments>,
 }
 
 impl Form {
@@ -45,12 +55,14 @@ impl Form {
             let magic = if self.nanos { 0xa1b2_3c4d } else { 0xa1b2_c3d4 };
             self.words(&[magic, self.halves(2, 4), 0, 0, 262_144, link])
         };
-        for datagram in datagrams {
-            let whole = self.packet(datagram);
+        let packets = datagrams.into_iter().zip(0..).flat_map(|(datagram, id)| {
+            self.packets(datagram, id).into_iter().map(move |packet| (datagram, packet))
+        });
+        for (datagram, whole) in packets {
             let kept = &whole[..whole.len().min(self.snap.unwrap_or(usize::MAX))];
             let lengths =
                 [self.words(&[kept.len() as u32, whole.len() as u32]), kept.into()].concat();
-            let ticks = (EPOCH_NANOS + datagram.at.nanos() as u64) / unit;
+            let ticks = EPOCH_NANOS.strict_add_signed(datagram.at.nanos()) / unit;
             out.extend(if self.pcapng {
                 self.block(
                     6,
@@ -64,9 +76,9 @@ impl Form {
         out
     }
 
-    fn packet(self, datagram: &Datagram) -> Vec<u8> {
+    fn packets(self, datagram: &Datagram, id: u16) -> Vec<Vec<u8>> {
         let kind = if self.ipv6 { [0x86, 0xdd] } else { [0x08, 0x00] };
-        let mut out = match self.link {
+        let link = match self.link {
             Link::Ethernet => [&[2; 12][..], &kind].concat(),
             Link::Vlan => [&[2; 12][..], &[0x81, 0, 0, 7], &kind].concat(),
             Link::Cooked => [&[0; 14][..], &kind].concat(),
@@ -81,8 +93,41 @@ impl Form {
             true => PacketBuilder::ipv6([from; 16], [to; 16], 64),
             false => PacketBuilder::ipv4([192, 0, 2, from], [192, 0, 2, to], 64),
         };
-        ip.udp(ports.0, ports.1).write(&mut out, &datagram.bytes).unwrap();
-        out
+        let mut whole = Vec::new();
+        ip.udp(ports.0, ports.1).write(&mut whole, &datagram.bytes).unwrap();
+        let (header, udp) = whole.split_at(if self.ipv6 { 40 } else { 20 });
+        let Some(form) = self.fragments.filter(|_| udp.len() > 512) else {
+            return vec![[link, whole].concat()];
+        };
+        let fragments = udp.chunks(512).zip((0..).step_by(512)).map(|(part, offset): (_, u16)| {
+            let (len, more) = (part.len() as u16, u16::from(usize::from(offset) + 512 < udp.len()));
+            let words = |words: &[u16]| words.iter().flat_map(|it| it.to_be_bytes()).collect();
+            let header: [Vec<u8>; 4] = match self.ipv6 {
+                true => [
+                    header[..4].into(),
+                    words(&[len + 8, 0x2c40]),
+                    header[8..].into(),
+                    words(&[0x1100, offset | more, 0, id]),
+                ],
+                false => [
+                    header[..2].into(),
+                    words(&[len + 20, id, more << 13 | (offset / 8)]),
+                    header[8..].into(),
+                    Vec::new(),
+                ],
+            };
+            [&link, &header.concat(), part].concat()
+        });
+        let mut fragments: Vec<_> = fragments.collect();
+        match form {
+            Fragments::InOrder => {}
+            Fragments::LastFirst => fragments.reverse(),
+            Fragments::Doubled => {
+                fragments = fragments.iter().flat_map(|it| [it, it]).cloned().collect()
+            }
+            Fragments::FirstOnly => fragments.truncate(1),
+        }
+        fragments
     }
 
     fn block(self, kind: u32, mut body: Vec<u8>) -> Vec<u8> {
