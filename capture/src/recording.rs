@@ -69,7 +69,8 @@ impl Progress {
         let is_video = stream.time_base == TimeBase::VIDEO;
         let info = StreamInfo {
             session: Some(hash((stream.from, stream.to))),
-            frame_interval: stream.interval,
+            // A Cast sender's rate is a ceiling: it sends fewer frames while the picture is still.
+            variable_rate: is_video.then_some(true),
             playout_times: match stream.playout {
                 Playout::Logged => Some(PlayoutTimes::Measured),
                 Playout::Estimated => Some(PlayoutTimes::Estimated),

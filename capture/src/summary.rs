@@ -227,6 +227,11 @@ impl Summary {
         self.streams.iter().any(|stream| stream.playout == Playout::Estimated)
     }
 
+    /// Each stream's figures, as sentences for a report.
+    pub fn figures(&self) -> impl Iterator<Item = String> {
+        self.streams.iter().map(StreamSummary::to_string)
+    }
+
     /// Each stream's figures, and then what could not be known, as sentences for a report.
     pub fn notes(&self) -> Vec<String> {
         let mut unknowns: Vec<(&str, Vec<Ssrc>)> = Vec::new();
@@ -238,14 +243,9 @@ impl Summary {
                 None => unknowns.push((note, vec![stream.ssrc])),
             }
         }
-        let figures = self.streams.iter().map(StreamSummary::to_string);
+        let figures = self.figures();
         let unknowns = unknowns.iter().map(|(note, of)| format!("{}: {note}.", crate::list(of)));
         let general = [
-            Some(
-                "A capture does not show the codecs, the display's refresh rate, or whether the \
-                 source sends nothing while it is still."
-                    .into(),
-            ),
             self.lacks_later_fragments.then(|| {
                 "The capture has only the first IP fragment of each datagram, as a filter on ports \
                  leaves it, so the loss of any other does not show. Filter by `host`."

@@ -7,15 +7,17 @@ use std::time::Duration;
 use anyhow::Context;
 use castflow_analysis::{Analysis, Budget, Comparison, Options, Report, Verdict};
 
+use crate::input::{ReadOptions, analyse, is_report};
+
 /// The largest report or budget that is read.
 const MAX_BYTES: u64 = 256 << 20;
 
 /// Show what changed between two runs, and exit with 3 if it is a regression
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The trace or report.json to judge against
+    /// The recording or report.json to judge against
     before: PathBuf,
-    /// The trace or report.json to judge
+    /// The recording or report.json to judge
     after: PathBuf,
     /// Print the comparison as JSON, not as tables
     #[arg(long)]
@@ -23,6 +25,8 @@ pub(crate) struct Args {
     /// A TOML file of limits to use in place of the defaults, and of a warm-up to skip
     #[arg(long, value_name = "FILE")]
     budget: Option<PathBuf>,
+    #[command(flatten)]
+    reading: ReadOptions,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -30,7 +34,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         let parse = || anyhow::Ok(String::from_utf8(read(path)?)?.parse()?);
         parse().with_context(|| format!("cannot read the budget {}", path.display()))
     })?;
-    let (before, after) = (load(&args.before, &budget)?, load(&args.after, &budget)?);
+    let (before, after) =
+        (load(&args.before, &args.reading, &budget)?, load(&args.after, &args.reading, &budget)?);
     let comparison = Comparison::new(&before, &after, &budget);
     let text = match args.json {
         true => serde_json::to_string_pretty(&comparison)? + "\n",
@@ -44,24 +49,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn load(path: &Path, budget: &Budget) -> anyhow::Result<Report> {
-    if is_json(path) {
+fn load(path: &Path, reading: &ReadOptions, budget: &Budget) -> anyhow::Result<Report> {
+    if is_report(path) {
         let parse = || anyhow::Ok(Report::from_json(&read(path)?)?);
         return parse().with_context(|| format!("cannot read {}", path.display()));
     }
     let span = (!budget.warm_up().is_zero()).then(|| budget.warm_up()..Duration::MAX);
     let analysis = Analysis::with_options(Options { span, ..Options::default() });
-    crate::input::analyse(&[path.into()], &analysis)?;
+    analyse(&[path.into()], reading, &analysis)?;
     Ok(analysis.report())
-}
-
-/// By its name, or by how it begins. A pipe is not looked into, as that would use it up.
-fn is_json(path: &Path) -> bool {
-    let mut head = [0; 4];
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"))
-        || (path.is_file()
-            && File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok()
-            && (head[0] == b'{' || head == *"\u{feff}{".as_bytes()))
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<u8>> {

@@ -1,21 +1,20 @@
-//! `castflow merge`: several traces in, one out.
+//! `castflow merge`: recordings in, one trace out.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use castflow_analysis::Analysis;
-use tracing_flow::{TraceEnd, merge_traces};
 
 use crate::console::say;
+use crate::input::{ReadOptions, merge};
 
-/// Join traces that were recorded apart into one, on one clock.
+/// Make one Perfetto trace with flows, of recordings in any format that `report` reads.
 ///
 /// They may be the two ends of a session, the files of a rotation, or both, in any order. An event
 /// that several of them hold counts once. The application's own spans are not carried over.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The traces, or packet captures.
+    /// The traces, packet captures or tables of timings.
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where to write the merged trace.
@@ -24,17 +23,18 @@ pub(crate) struct Args {
     /// Replace that file if it exists.
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    reading: ReadOptions,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let out = args.out.display();
     ensure!(args.force || !args.out.exists(), "{out} exists: give --force to replace it");
     ensure!(!args.out.exists() || args.out.is_file(), "{out} is not a regular file");
-    let traces = crate::input::Traces::of(&args.files)?;
-    traces.summaries.iter().flat_map(|it| it.notes()).for_each(say);
-    let end = merge_traces(&traces.paths, &args.out, &mut Analysis::new())?;
-    if end == TraceEnd::CutShort || traces.summaries.iter().any(|it| it.cut_short) {
-        say("warning: a trace was cut short, and is merged as far as it goes");
+    let remarks = merge(&args.files, &args.reading, &args.out)?;
+    remarks.notes.iter().for_each(say);
+    if remarks.cut_short {
+        say("warning: a file was cut short, and is merged as far as it goes");
     }
     say(format!("Wrote {out}. Open it at https://ui.perfetto.dev, or report on it."));
     Ok(ExitCode::SUCCESS)

@@ -11,12 +11,13 @@ use castflow_analysis::{Analysis, CsvWriter, FrameRecord, Options};
 use castflow_wire::FrameRate;
 
 use crate::console::{print, unless_unread};
-use crate::input::analyse;
+use crate::input::{ReadOptions, analyse};
 
 /// Say where the latency went and what caused each stutter, from a recording
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A Perfetto trace or a packet capture, or one from each end of a session
+    /// A Perfetto or Chrome JSON trace, a packet capture, or a table of timings as CSV or JSON Lines;
+    /// or several of one session
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print the report as JSON, not as tables
@@ -37,9 +38,14 @@ pub(crate) struct Args {
     /// The source sends nothing while its picture is still, so idle time is not stutter
     #[arg(long)]
     variable_rate: bool,
-    /// The display's refresh rate [default: as recorded]
+    /// The display's refresh rate [default: as recorded, or inferred]
     #[arg(long, value_name = "HZ")]
     refresh_hz: Option<FrameRate>,
+    /// Say what it would take to get latency down to this, or that the path cannot give it
+    #[arg(long, value_name = "MS", value_parser = parse_latency)]
+    target_latency: Option<Duration>,
+    #[command(flatten)]
+    reading: ReadOptions,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -56,13 +62,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
         frame_interval: args.fps.map(FrameRate::interval),
         variable_rate: args.variable_rate,
         refresh_period: args.refresh_hz.map(FrameRate::interval),
+        target_latency: args.target_latency,
         ..Options::default()
     });
     let rows = args.csv.map(|path| Arc::new(Mutex::new(Rows { path, writer: None })));
     if let Some(rows) = rows.clone() {
         analysis.on_frame(move |frame| rows.lock().expect("no holder panics").add(frame));
     }
-    analyse(&args.files, &analysis)?;
+    analyse(&args.files, &args.reading, &analysis)?;
     let report = analysis.report();
     anyhow::ensure!(
         args.span.is_none()
@@ -103,6 +110,12 @@ impl Rows {
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+fn parse_latency(text: &str) -> Result<Duration, &'static str> {
+    let millis = text.trim().parse::<f64>().ok().filter(|&millis| millis > 0.0);
+    let latency = millis.and_then(|millis| Duration::try_from_secs_f64(millis / 1e3).ok());
+    latency.ok_or("give milliseconds above zero, such as 50 or 16.7")
 }
 
 fn parse_span(text: &str) -> Result<Range<Duration>, &'static str> {

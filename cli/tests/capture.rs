@@ -71,10 +71,22 @@ mod fixture {
         castflow(&[&"merge", &capture, &"--out", &trace]).unwrap();
         assert_eq!(json(castflow(&[&"report", &trace, &"--json"]))["streams"], direct["streams"]);
 
-        assert!(castflow(&[&"report", &trace, &capture]).unwrap_err().contains("one at a time"));
+        let other = castflow(&[&"report", &trace, &shared("clean.pcap")]);
+        assert!(other.unwrap_err().contains("different sessions"));
         let both = json(castflow(&[&"report", &capture, &shared("clean.pcap"), &"--json"]));
         let played = both["streams"].as_array().unwrap().iter().map(|it| &it["frames"]["played"]);
         assert_eq!(played.map(|it| it.as_u64().unwrap()).sum::<u64>(), 2 * 880);
+    }
+
+    #[test]
+    #[ignore = "needs CASTFLOW_FIXTURES"]
+    fn both_ends_of_a_lossy_session_are_one_with_every_playout_and_the_paths_delay() {
+        let ends = ["lossy.sender-side.pcap", "lossy.pcap"].map(shared);
+        let both = json(castflow(&[&"report", &ends[0], &ends[1], &"--json"]));
+        let streams = both["streams"].as_array().unwrap();
+        let video = streams.iter().find(|it| it["name"] == "60001").unwrap();
+        assert_eq!((streams.len(), &video["frames"]["played"]), (2, &330.into()));
+        assert!((10.0..12.0).contains(&video["stages_ms"]["network"]["p50"].as_f64().unwrap()));
     }
 
     #[test]

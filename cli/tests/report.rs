@@ -70,7 +70,8 @@ fn a_file_that_gives_no_frames_is_named_with_the_cause_and_spoils_nothing() {
     folder.write("rows.csv", "earlier");
     folder.write("nothing", "");
     folder.write("chrome", r#"{ "traceEvents": [] }"#);
-    for (file, cause) in [("nothing", "empty"), ("chrome", "JSON"), ("absent", "absent")] {
+    for (file, cause) in [("nothing", "empty"), ("chrome", "no frame flows"), ("absent", "absent")]
+    {
         assert_fails(folder.run(&["report", file, "--csv", "rows.csv"]), 1, cause);
     }
     assert_eq!(folder.read("rows.csv"), "earlier");

@@ -30,6 +30,7 @@
 //! ```
 
 mod exchange;
+pub mod foreign;
 mod graph;
 mod join;
 mod merge;
@@ -45,7 +46,7 @@ pub use merge::{MergeError, merge_traces, read_traces};
 pub use observer::{Annotation, Observer, Overlay, Record, Value};
 pub use output::{FlightLimits, Rotation};
 pub use peer::ImportError;
-pub use perfetto::{ReadError, TraceEnd, read_trace};
+pub use perfetto::{ReadError, TraceEnd, is_recording, read_trace};
 pub use record::{OfflineRecording, RecordError, Recorder, Recording, Scope};
 pub use timeline::{Facts, Interval, Mark, Outcome, Repaired, Source, Stage, Timeline};
 use tracing_flow_core::recorder as event;

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use castflow_wire::rtcp::Shown;
-use castflow_wire::{MAX_FRAME_BYTES, RtpTime, Ssrc, TimeBase};
+use castflow_wire::{MAX_FRAME_BYTES, Ssrc, TimeBase};
 use tracing_flow::{DropReason, Timestamp};
 
 use super::frame::Frame;
@@ -29,7 +29,6 @@ pub(crate) struct Description {
     /// When it was first seen, which tells it from a later stream with the same SSRC.
     pub(crate) began: Timestamp,
     pub(crate) time_base: TimeBase,
-    pub(crate) interval: Option<Duration>,
     pub(crate) playout: Playout,
     /// What to add to ids, of which only 8 bits travel, if the capture shows that.
     pub(crate) first_id: Option<i64>,
@@ -128,8 +127,6 @@ impl Stream {
         gaps.retain(|&gap| gap > 0);
         gaps.sort_unstable();
         let usual = gaps.get(gaps.len() / 2).copied();
-        let nanos = |ticks| time_base.nanos_between(RtpTime::default(), RtpTime::new(ticks)) as u64;
-        let interval = usual.map(|ticks| Duration::from_nanos(nanos(ticks)));
 
         let played =
             |frame: &&Frame| frame.account.is_some_and(|it| matches!(it.shown, Shown::At(_)));
@@ -153,7 +150,6 @@ impl Stream {
             to,
             began,
             time_base,
-            interval,
             playout,
             first_id,
         })

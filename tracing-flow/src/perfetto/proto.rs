@@ -32,12 +32,14 @@ pub(super) mod packet {
     pub(crate) const CLOCK: u32 = 58;
     pub(crate) const DEFAULTS: u32 = 59;
     pub(crate) const TRACK: u32 = 60;
+    pub(crate) const ZSTD_COMPRESSED: u32 = 133;
 }
 
 /// The numbers of `TrackEvent`'s fields.
 pub(super) mod event {
     pub(crate) const CATEGORY_IID: u32 = 3;
     pub(crate) const ANNOTATION: u32 = 4;
+    pub(crate) const LEGACY: u32 = 6;
     pub(crate) const KIND: u32 = 9;
     pub(crate) const NAME_IID: u32 = 10;
     pub(crate) const TRACK: u32 = 11;
@@ -49,6 +51,18 @@ pub(super) mod event {
     pub(crate) const COUNTER: u32 = 44;
     pub(crate) const FLOW: u32 = 47;
     pub(crate) const ENDED_FLOW: u32 = 48;
+}
+
+/// The numbers of `TrackEvent.LegacyEvent`'s fields.
+pub(super) mod legacy {
+    pub(crate) const NAME_IID: u32 = 1;
+    pub(crate) const PHASE: u32 = 2;
+    pub(crate) const DURATION_US: u32 = 3;
+    pub(crate) const UNSCOPED_ID: u32 = 6;
+    pub(crate) const BIND_ID: u32 = 8;
+    pub(crate) const LOCAL_ID: u32 = 10;
+    pub(crate) const GLOBAL_ID: u32 = 11;
+    pub(crate) const BIND_TO_ENCLOSING: u32 = 12;
 }
 
 /// The numbers of `DebugAnnotation`'s fields.

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use ruzstd::decoding::StreamingDecoder;
 
 use super::view::Packet;
 use super::{ReadError, TraceEnd};
@@ -27,6 +28,15 @@ struct Counted<'a, R>(R, &'a Cell<u64>);
 impl<R: Read> Read for Counted<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&count| self.1.set(self.1.get() + count as u64))
+    }
+}
+
+/// A decoder of bytes in memory, whose every error is therefore damage.
+struct Zstd<R>(R);
+
+impl<R: Read> Read for Zstd<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
     }
 }
 
@@ -108,6 +118,14 @@ impl<V: FnMut(&Packet<'_>) -> Result<(), ReadError>> Walk<'_, V> {
         self.any = true;
         match packet.compressed {
             [] => (self.visit)(&packet),
+            mut frames if outer && packet.is_zstd => {
+                while !frames.is_empty() {
+                    let damaged = |error| io::Error::new(io::ErrorKind::InvalidData, error);
+                    let decoder = StreamingDecoder::new(&mut frames).map_err(damaged)?;
+                    self.all(&mut self.sizes.unpack(Zstd(decoder)), false)?;
+                }
+                Ok(())
+            }
             inner if outer => self.all(&mut self.sizes.unpack(ZlibDecoder::new(inner)), false),
             _ => Ok(()),
         }

@@ -6,6 +6,7 @@ use super::ReadError;
 use super::clocks::{OwnClock, convert, take_snapshot};
 use super::interned::{Precedent, Table, text};
 use super::view::{Event, Name, Packet, Value};
+use crate::foreign::{Argument, side_of, stream_info};
 use crate::perfetto::proto::{self, TracePacket};
 use crate::{Side, Step};
 
@@ -17,7 +18,7 @@ const ITEM_WEIGHT: usize = 256;
 
 #[derive(Debug, Default)]
 struct Sequence {
-    categories: Table<Option<Side>>,
+    categories: Table<(String, Option<Side>)>,
     event_names: Table<(String, Option<Step>)>,
     annotation_names: Table<String>,
     texts: Table<String>,
@@ -41,7 +42,7 @@ pub(super) struct Sequences {
     /// What to add to each global clock for the trace's timeline. Unknown ones are taken as it.
     offsets: Vec<(u32, i64)>,
     timeline: Option<u32>,
-    categories: Precedent<Option<Side>>,
+    categories: Precedent<(String, Option<Side>)>,
     event_names: Precedent<(String, Option<Step>)>,
     annotation_names: Precedent<String>,
     texts: Precedent<String>,
@@ -71,9 +72,15 @@ impl Sequences {
         let timestamp = packet.timestamp.filter(|_| !is_snapshot);
         let nanos =
             timestamp.and_then(|it| convert(it as i64, clock, &mut sequence.clocks, &self.offsets));
-        let has_event = packet.event.kind != 0;
+        let has_event = packet.event.kind != 0 || !packet.event.legacy.is_empty();
         sequence.has_events |= has_event;
-        let seen = Seen { nanos, follows_loss, event: &packet.event, sequence };
+        let seen = Seen {
+            nanos,
+            follows_loss,
+            event: &packet.event,
+            sequence,
+            sequence_id: packet.sequence,
+        };
         Ok((follows_loss || (has_event && nanos.is_some())).then_some(seen))
     }
 
@@ -97,7 +104,9 @@ impl Sequences {
         if let Some(added) = declared.and_then(|it| it.interned.as_ref()) {
             let Sequence { categories, event_names, annotation_names, texts, .. } = sequence;
             let with_step = |name: &str| (name.into(), Step::from_name(name));
-            categories.extend(&added.categories, &mut self.categories, side_of);
+            categories.extend(&added.categories, &mut self.categories, |name| {
+                (name.into(), side_of(name))
+            });
             event_names.extend(&added.event_names, &mut self.event_names, with_step);
             annotation_names.extend(
                 &added.annotation_names,
@@ -115,14 +124,6 @@ impl Sequences {
     }
 }
 
-fn side_of(category: &str) -> Option<Side> {
-    let names = |side: &Side| {
-        let mut parts = category.as_bytes().windows(side.name().len());
-        parts.any(|part| part.eq_ignore_ascii_case(side.name().as_bytes()))
-    };
-    Side::ALL.iter().copied().find(names)
-}
-
 /// An annotation's value.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Field<'a> {
@@ -138,6 +139,7 @@ pub(super) struct Seen<'a> {
     pub(super) follows_loss: bool,
     pub(super) event: &'a Event<'a>,
     sequence: &'a Sequence,
+    sequence_id: u32,
 }
 
 impl<'a> Seen<'a> {
@@ -159,22 +161,42 @@ impl<'a> Seen<'a> {
     /// The side that its category names.
     pub(super) fn side(&self) -> Option<Side> {
         let Name { iid, inline } = self.event.category;
-        self.sequence.categories.get(iid).map_or_else(|| side_of(text(inline)), |side| *side)
+        self.sequence.categories.get(iid).map_or_else(|| side_of(text(inline)), |it| it.1)
+    }
+
+    pub(super) fn category(&self) -> &'a str {
+        let Name { iid, inline } = self.event.category;
+        self.sequence.categories.get(iid).map_or_else(|| text(inline), |it| &it.0)
+    }
+
+    /// Its track. Events that name none are on their sequence's own.
+    pub(super) fn track_or_sequence(&self) -> u64 {
+        Some(self.track()).filter(|&it| it != 0).unwrap_or(!u64::from(self.sequence_id))
     }
 
     pub(super) fn track(&self) -> u64 {
         self.event.track.unwrap_or(self.sequence.default_track)
     }
 
+    /// Its arguments, with every number whole.
     pub(super) fn fields(&self) -> impl Iterator<Item = (&'a str, Field<'a>)> + use<'a> {
+        self.arguments().map(|(name, value)| match value {
+            Argument::Int(number) => (name, Field::Number(number)),
+            Argument::Float(number) => (name, Field::Number(number.round() as i64)),
+            Argument::Text(text) => (name, Field::Text(text)),
+        })
+    }
+
+    pub(super) fn arguments(&self) -> impl Iterator<Item = (&'a str, Argument<'a>)> + use<'a> {
         let sequence = self.sequence;
         let resolve = |name: Name<'a>, table: &'a Table<String>| {
             table.get(name.iid).map_or_else(|| text(name.inline), String::as_str)
         };
         self.event.annotations().map(move |(name, value)| {
             let value = match value {
-                Value::Number(number) => Field::Number(number),
-                Value::Text(text) => Field::Text(resolve(text, &sequence.texts)),
+                Value::Number(number) => Argument::Int(number),
+                Value::Float(number) => Argument::Float(number),
+                Value::Text(text) => Argument::Text(resolve(text, &sequence.texts)),
             };
             (resolve(name, &sequence.annotation_names), value)
         })
@@ -196,14 +218,6 @@ impl<'a> Seen<'a> {
 
     /// What a `Stream.Info` event says.
     pub(super) fn stream_info(&self) -> crate::StreamInfo {
-        let mut info = crate::StreamInfo::default();
-        for (name, value) in self.fields() {
-            match value {
-                Field::Number(number) => info.set_number(name, number),
-                Field::Text(text) if name == "stream" => info.set_text("name", text),
-                Field::Text(text) => info.set_text(name, text),
-            }
-        }
-        info
+        stream_info(self.arguments())
     }
 }

@@ -1,8 +1,11 @@
 //! A packet and its event, read where they lie.
 
+use std::time::Duration;
+
 use prost::Message;
 
-use crate::perfetto::proto::{self, TracePacket, annotation, event, packet};
+use crate::foreign::LegacyEvent;
+use crate::perfetto::proto::{self, TracePacket, annotation, event, legacy, packet};
 use crate::perfetto::wire::{Damaged, Raw, fields, take_array, take_field, take_varint};
 
 #[derive(Debug, Default)]
@@ -12,8 +15,10 @@ pub(super) struct Packet<'a> {
     pub(super) sequence: u32,
     pub(super) clears_state: bool,
     pub(super) follows_drop: bool,
+    /// Packets, deflated or as zstd frames.
     pub(super) compressed: &'a [u8],
-    /// Its `kind` is zero if there is none.
+    pub(super) is_zstd: bool,
+    /// Its `kind` is zero and its `legacy` empty if there is none.
     pub(super) event: Event<'a>,
     /// The whole packet, if it declares a track, names, defaults or clocks.
     pub(super) declares: Option<Box<TracePacket>>,
@@ -35,6 +40,9 @@ impl<'a> Packet<'a> {
                 (packet::STATE_CLEARED, Raw::Number(flag)) => it.clears_state |= flag != 0,
                 (packet::PREVIOUS_DROPPED, Raw::Number(flag)) => it.follows_drop = flag != 0,
                 (packet::COMPRESSED, Raw::Bytes(packets)) => it.compressed = packets,
+                (packet::ZSTD_COMPRESSED, Raw::Bytes(packets)) => {
+                    (it.compressed, it.is_zstd) = (packets, true)
+                }
                 (packet::SNAPSHOT | packet::INTERNED | packet::DEFAULTS | packet::TRACK, _) => {
                     declares = true;
                 }
@@ -64,8 +72,9 @@ pub(super) struct Event<'a> {
     pub(super) category: Name<'a>,
     pub(super) track: Option<u64>,
     pub(super) counter: Option<f64>,
-    /// The first flow that it continues or ends.
-    pub(super) flow: Option<u64>,
+    /// The first two flows that it is on, with any that it ends first.
+    pub(super) flows: [Option<u64>; 2],
+    pub(super) legacy: &'a [u8],
     pub(super) annotation_count: usize,
 }
 
@@ -88,21 +97,65 @@ impl<'a> Event<'a> {
                 (event::TRACK, Raw::Number(uuid)) => self.track = Some(uuid),
                 (event::COUNTER, Raw::Fixed(bits)) => self.counter = Some(f64::from_bits(bits)),
                 (event::WHOLE_COUNTER, Raw::Number(it)) => self.counter = Some(it as i64 as f64),
-                (event::FLOW | event::ENDED_FLOW, Raw::Fixed(id))
-                | (event::OLD_FLOW | event::OLD_ENDED_FLOW, Raw::Number(id)) => {
-                    self.flow.get_or_insert(id);
+                (field @ (event::FLOW | event::ENDED_FLOW), Raw::Fixed(id))
+                | (field @ (event::OLD_FLOW | event::OLD_ENDED_FLOW), Raw::Number(id)) => {
+                    self.add_flow(field, id)
                 }
                 // A writer may pack any list of numbers.
-                (event::FLOW | event::ENDED_FLOW, Raw::Bytes(mut ids)) => {
-                    self.flow = self.flow.or(take_array(&mut ids).ok().map(u64::from_le_bytes));
+                (field @ (event::FLOW | event::ENDED_FLOW), Raw::Bytes(mut ids)) => {
+                    while let Ok(id) = take_array(&mut ids) {
+                        self.add_flow(field, u64::from_le_bytes(id));
+                    }
                 }
-                (event::OLD_FLOW | event::OLD_ENDED_FLOW, Raw::Bytes(mut ids)) => {
-                    self.flow = self.flow.or(take_varint(&mut ids).ok());
+                (field @ (event::OLD_FLOW | event::OLD_ENDED_FLOW), Raw::Bytes(mut ids)) => {
+                    while let Ok(id) = take_varint(&mut ids) {
+                        self.add_flow(field, id);
+                    }
+                }
+                (event::LEGACY, Raw::Bytes(body)) => {
+                    self.legacy = body;
+                    if let Some((_, Raw::Number(iid))) =
+                        fields(body).find(|it| it.0 == legacy::NAME_IID)
+                    {
+                        self.name.iid = iid;
+                    }
                 }
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn add_flow(&mut self, field: u32, id: u64) {
+        self.flows = match self.flows {
+            [first, _] if matches!(field, event::ENDED_FLOW | event::OLD_ENDED_FLOW) => {
+                [Some(id), first]
+            }
+            [None, _] => [Some(id), None],
+            [first, second] => [first, second.or(Some(id))],
+        };
+    }
+
+    /// What it has of Chrome's older form of event.
+    pub(super) fn legacy(&self) -> Option<LegacyEvent> {
+        let mut event = LegacyEvent::default();
+        for field in fields(self.legacy) {
+            let (field, Raw::Number(number)) = field else { continue };
+            match field {
+                legacy::PHASE => event.phase = number as u8,
+                legacy::DURATION_US => {
+                    event.duration = (number as i64 >= 0).then(|| Duration::from_micros(number))
+                }
+                legacy::UNSCOPED_ID | legacy::LOCAL_ID | legacy::GLOBAL_ID => {
+                    event.id = Some(number)
+                }
+                legacy::BIND_ID => event.bind_id = Some(number),
+                legacy::BIND_TO_ENCLOSING => event.binds_to_enclosing = number != 0,
+                _ => {}
+            }
+        }
+        (!self.legacy.is_empty()).then_some(event)
     }
 
     /// Its annotations that are numbers or texts.
@@ -118,6 +171,7 @@ impl<'a> Event<'a> {
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Value<'a> {
     Number(i64),
+    Float(f64),
     Text(Name<'a>),
 }
 
@@ -132,7 +186,7 @@ fn parse_annotation(bytes: &[u8]) -> Option<(Name<'_>, Value<'_>)> {
                 value = Some(Value::Number(number as i64));
             }
             (annotation::DOUBLE, Raw::Fixed(bits)) => {
-                value = Some(Value::Number(f64::from_bits(bits).round() as i64));
+                value = Some(Value::Float(f64::from_bits(bits)));
             }
             (annotation::TEXT, Raw::Bytes(inline)) => {
                 value = Some(Value::Text(Name { iid: 0, inline }));

@@ -1,11 +1,17 @@
 //! Traces as other programs write them, in which only the events' names are ours.
 
+mod open_screen;
+mod slices;
+
 use std::io::Write;
-use std::time::Duration;
 
 use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
-use tracing_flow::{Kind, Outcome, ReadError, Record, StreamInfo, TraceEnd, read_trace};
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+use tracing_flow::foreign::ForeignTrace;
+use tracing_flow::{
+    Host, Kind, OfflineRecording, Outcome, ReadError, Record, StreamInfo, TraceEnd, read_trace,
+};
 
 use crate::rig::{frames, lost};
 
@@ -123,6 +129,21 @@ fn read(bytes: &[u8]) -> Result<(Vec<Record>, TraceEnd), ReadError> {
     Ok((records, end))
 }
 
+/// The records of several files, and the notes on them.
+fn read_files(
+    files: &[&[u8]],
+    argument: Option<&str>,
+) -> Result<(Vec<Record>, Vec<String>), ReadError> {
+    let (mut records, mut trace) =
+        (Vec::new(), ForeignTrace::by_arguments(argument.map(String::from)));
+    files.iter().try_for_each(|&file| trace.read_perfetto(file).map(drop))?;
+    let mut observer = |record: &Record| records.push(record.clone());
+    let mut recording = OfflineRecording::new(Host::local(), 0).observer(&mut observer);
+    let notes = trace.record(&mut recording)?;
+    recording.finish().unwrap();
+    Ok((records, notes))
+}
+
 fn streams(records: &[Record]) -> Vec<&StreamInfo> {
     let infos = records.iter().filter_map(|record| match record {
         Record::Stream { info, .. } => Some(info),
@@ -144,13 +165,10 @@ fn assert_reads_as_plain(bytes: &[u8]) {
 }
 
 #[test]
-fn inline_names_give_one_video_stream_at_the_median_interval() {
+fn inline_names_give_one_video_stream() {
     let (records, end) = read(&plain()).unwrap();
     let [info] = streams(&records)[..] else { panic!("not one stream") };
-    assert_eq!(
-        (info.kind, info.frame_interval),
-        (Some(Kind::Video), Some(Duration::from_millis(20)))
-    );
+    assert_eq!((info.kind, info.frame_interval), (Some(Kind::Video), None));
     assert!(frames(&records).iter().map(|it| it.frame).eq((0..COUNT).map(Some)));
     let expected = [("encode", 4), ("network", 7), ("render", 34), ("present_wait", 10)];
     assert_eq!(
@@ -208,6 +226,13 @@ fn packets_in_any_order() {
 fn compressed_packets_and_gzip() {
     let batches = |batch: &[Event]| compressed_packet(&trace(batch.iter().map(Event::plain)));
     let compressed = trace(events().chunks(64).map(batches));
+    let zstd = |batch: &[Event]| {
+        let packets = trace(batch.iter().map(Event::plain));
+        let frame = |bytes| compress_to_vec(bytes, CompressionLevel::Fastest);
+        let half = trace(batch[..batch.len() / 2].iter().map(Event::plain)).len();
+        new().bytes(133, [frame(&packets[..half]), frame(&packets[half..])].concat())
+    };
+    assert_reads_as_plain(&trace(events().chunks(64).map(zstd)));
     let plain = plain();
     let in_two_members = [gzip(&plain[..1001]), gzip(&plain[1001..])].concat();
     for bytes in [gzip(&plain), gzip(&compressed), compressed, in_two_members] {
