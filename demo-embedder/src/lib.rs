@@ -1,53 +1,52 @@
-//! A whole castflow embedder, to run and to copy from. It uses only the public API.
+//! A whole castflow embedder, to run and to copy from. It has threads, and no async runtime.
 //!
-//! The sending half, in `send.rs`, captures a [`Source`], encodes it as H.264 and Opus, and feeds
-//! a `Sender`. The playing half is a [`Player`], which takes frames from a `Receiver`, decodes and
-//! renders them, and shows them on a display's refreshes.
+//! [`send`] captures a [`Source`], encodes it as H.264 and Opus, and feeds a `castflow::Sender`. A
+//! [`Player`] takes frames from a `castflow::Receiver`, decodes and renders them, and shows them on
+//! a display's refreshes.
 //!
 //! Neither cares how the session came about. [`Loopback`] sets one up within a process, as an
-//! embedder with signalling of its own would; [`invited`] does so between two hosts; and [`cast`]
-//! with a stock Cast peer.
+//! embedder with signalling of its own would.
 //!
 //! ```
 //! use std::time::Duration;
 //! use castflow_demo_embedder::{Loopback, Player, Source, SourceOptions};
 //!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), castflow_demo_embedder::Error> {
 //! let length = Some(Duration::from_millis(200));
 //! let source = Source::open(SourceOptions { length, ..SourceOptions::default() })?;
-//! Loopback::default().run(source, Player::default()).await?;
-//! # Ok(())
-//! # }
+//! Loopback::default().run(source, Player::default())?;
+//! # Ok::<(), castflow_demo_embedder::Error>(())
 //! ```
 
-pub mod cast;
-mod error;
-mod h264;
-pub mod invited;
 mod loopback;
-mod opus;
-mod picture;
 mod play;
-mod schedule;
 mod send;
-mod source;
-mod stall;
-mod stop;
-mod threads;
 
-pub use error::Error;
+use std::thread::ScopedJoinHandle;
+
+pub use castflow_media::{Content, Picture, Source, SourceOptions, Stage, Stall};
 pub use loopback::Loopback;
-pub use picture::Picture;
-pub use play::{Inspect, Player, Title};
-pub use source::{Content, Source, SourceOptions};
-pub use stall::{Stage, Stall, StallError};
-pub use stop::Stop;
+pub use play::{Inspect, Player};
+pub use send::send;
 
-/// What an OFFER calls the codec of [`Content::Opaque`].
-const OPAQUE_CODEC: &str = "none";
+/// Why the demo cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The source, a codec or the window failed.
+    #[error(transparent)]
+    Media(#[from] castflow_media::Error),
+    /// The session did not begin, or was lost.
+    #[error(transparent)]
+    Session(#[from] castflow::Error),
+    /// The sender will never take frames like this one.
+    #[error("cannot send a frame")]
+    Refused(#[from] castflow::Refusal),
+    /// The display's rate is one that the pacer does not take.
+    #[error(transparent)]
+    Pacer(#[from] castflow::PacerError),
+}
 
-/// The rate of the test scene and of the display, unless they are given another.
-fn sixty_hertz() -> castflow_wire::FrameRate {
-    castflow_wire::FrameRate::new(60, 1).expect("it is in range")
+/// Waits for a thread, and passes on its panic.
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

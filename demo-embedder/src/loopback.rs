@@ -1,15 +1,13 @@
-use std::io;
 use std::net::Ipv4Addr;
 use std::time::Duration;
+use std::{io, thread};
 
-use castflow_link::sim::Conditions;
-use castflow_link::{Authenticated, Endpoint, Impaired, Link, LinkSecret, Side};
-use castflow_receiver::{Receiver, ReceiverConfig};
-use castflow_sender::{Sender, SenderConfig};
-use castflow_wire::{Answer, Negotiated};
+use castflow::link::sim::Conditions;
+use castflow::link::{Authenticated, Endpoint, Impaired, Link, LinkSecret, Side};
+use castflow::{Answer, Negotiated, Options, Receiver, Sender, Wait};
+use castflow_media::Stalls;
 
-use crate::stall::Stalls;
-use crate::{Error, Player, Source, Stage, Stop, send};
+use crate::{Error, Player, Source, Stage, Stall, join, send};
 
 /// Both ends of a session in one process, over authenticated UDP on the loopback interface.
 #[derive(Debug, Clone, Copy, Default)]
@@ -21,45 +19,42 @@ pub struct Loopback {
 }
 
 impl Loopback {
-    /// Streams all of `source` to `player`, and suffers the player's stalls at both ends.
-    pub async fn run(self, source: Source, player: Player) -> Result<(), Error> {
-        let bind = || Endpoint::bind((Ipv4Addr::LOCALHOST, 0).into());
-        let (near, far) = (bind()?, bind()?);
-
-        // Between two hosts, signalling would carry the offer, the answer and the secret.
-        let offer = source.offer();
-        let answer = Answer::accept(&offer, far.local_addr().port());
-        let session = Negotiated::new(&offer, &answer)?;
-        let secret = LinkSecret::random();
-
-        let link = self.impair(far.connect(near.local_addr()), Side::Receiver, &player)?;
-        let link = Authenticated::new(link, LinkSecret(secret.0), Side::Receiver);
-        let receiver = Receiver::new(&session, link, ReceiverConfig::default())?;
-        let link = self.impair(near.connect(far.local_addr()), Side::Sender, &player)?;
-        let link = Authenticated::new(link, secret, Side::Sender);
-        let sender = Sender::new(&session, link, SenderConfig::default())?;
-
+    /// Streams all of `source` to `player`, with the player's stalls at both ends.
+    pub fn run(self, source: Source, player: Player) -> Result<(), Error> {
+        let (sender, stop) = (Sender::new(source.offer()), source.stop());
+        let receiver = self.connect(&sender, &player.stalls)?;
         // Each half ends when the other has.
-        let (sent_all, played_all, stalls) =
-            (Stop::default(), Stop::default(), player.stalls.clone());
-        let sending = async {
-            let sent =
-                send::until(played_all.requested(), source, &sender, &session, &stalls).await;
-            sent_all.request();
-            sent
+        thread::scope(|scope| {
+            let sending = scope.spawn(|| {
+                let (sent, closed) = (send(source, &sender, &player.stalls), sender.close().wait());
+                receiver.finish();
+                sent.and(closed.map_err(Error::from))
+            });
+            let played = player.play(&receiver);
+            stop.raise();
+            played.and(join(sending))
+        })?;
+        Ok(receiver.close().wait()?)
+    }
+
+    /// Between two hosts, signalling would carry the offer, the answer and the secret.
+    fn connect(self, sender: &Sender, stalls: &[Stall]) -> Result<Receiver, castflow::Error> {
+        let bind = || Endpoint::bind((Ipv4Addr::LOCALHOST, 0).into());
+        let (near, far, offer, secret) = (bind()?, bind()?, sender.offer(), LinkSecret::random());
+        let session = Negotiated::new(&offer, &Answer::accept(&offer, far.local_addr().port()))?;
+        let link = |from: &Endpoint, to: &Endpoint, side| {
+            let link = self.impair(from.connect(to.local_addr()), side, stalls)?;
+            io::Result::Ok(Authenticated::new(link, secret.clone(), side))
         };
-        let playing = async {
-            let played = player.play_until(sent_all.requested(), &receiver, &session).await;
-            played_all.request();
-            played
-        };
-        let (sent, played) = tokio::join!(sending, playing);
-        played.and(sent)
+        let receiver =
+            Receiver::attach(&session, link(&far, &near, Side::Receiver)?, &Options::default())?;
+        sender.attach(&session, link(&near, &far, Side::Sender)?)?;
+        Ok(receiver)
     }
 
     /// `link` with the delay, loss and stalls that were asked for, if any were.
-    fn impair(self, link: impl Link, side: Side, player: &Player) -> io::Result<Box<dyn Link>> {
-        let Stalls(holds) = Stalls::of(Stage::Network, &player.stalls);
+    fn impair(self, link: impl Link, side: Side, stalls: &[Stall]) -> io::Result<Box<dyn Link>> {
+        let Stalls(holds) = Stalls::of(Stage::Network, stalls);
         if self.rtt.is_zero() && self.loss == 0.0 && holds.is_empty() {
             return Ok(Box::new(link));
         }

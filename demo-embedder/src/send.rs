@@ -3,15 +3,13 @@
 use std::sync::mpsc::{self, TrySendError};
 use std::thread;
 
-use castflow_link::Timestamp;
-use castflow_sender::{Dependency, Frame, Refusal, SendStream, Sender};
-use castflow_wire::{FrameRate, Negotiated, PlayoutDelay};
+use castflow::{
+    Dependency, Frame, FrameRate, Negotiated, Peer, PlayoutDelay, Refusal, SendStream, Sender,
+    Timestamp, Wait,
+};
+use castflow_media::{Frames, Raw, Running, Schedule, Stalls, h264, opus};
 
-use crate::schedule::Schedule;
-use crate::source::{Frames, Raw, Running};
-use crate::stall::Stalls;
-use crate::threads::{join, on_a_thread};
-use crate::{Error, Source, Stage, Stall, h264, opus};
+use crate::{Error, Source, Stage, Stall, join};
 
 /// How many pictures may wait for the encoder. Any more are skipped, as a camera's would be.
 const ENCODER_QUEUE: usize = 8;
@@ -19,58 +17,43 @@ const ENCODER_QUEUE: usize = 8;
 /// More may wait if a fixed playout delay has time for them, up to this many.
 const LONGEST_ENCODER_QUEUE: usize = 60;
 
-/// Streams `source` in real time until it ends, or until `end` comes, and then flushes the sender.
-pub(crate) async fn until(
-    end: impl Future,
-    source: Source,
-    sender: &Sender,
-    session: &Negotiated,
-    stalls: &[Stall],
-) -> Result<(), Error> {
-    let stop = source.stop();
-    let work = {
-        let (sender, session, stalls) = (sender.clone(), session.clone(), stalls.to_vec());
-        move || send(source, &sender, &session, &stalls)
-    };
-    let sent = on_a_thread(work, end, || stop.request()).await;
-    sender.flush().await;
-    match sent {
-        Err(Error::Refused(Refusal::Closed)) => Ok(()),
-        other => other,
-    }
-}
-
+/// Streams `source` in real time, until it ends or is stopped, or `sender` has no receiver left.
+///
 /// One thread captures pictures, one encodes them, and one does both for sound.
-fn send(
-    source: Source,
-    sender: &Sender,
-    session: &Negotiated,
-    stalls: &[Stall],
-) -> Result<(), Error> {
-    let (length, stop) = (source.length(), source.stop());
-    let Running { video, audio, frame_rate } = source.start(session)?;
-    let schedule = &Schedule::start(length, stop.clone());
+pub fn send(source: Source, sender: &Sender, stalls: &[Stall]) -> Result<(), Error> {
+    let sessions: Vec<_> = sender.peers().iter().map(Peer::negotiated).collect();
+    let stop = source.stop();
+    let Running { video, audio, size, frame_rate, bitrate, schedule, .. } =
+        source.start(&sessions)?;
+    let encoder = h264::Encoder::new(size, frame_rate, bitrate)?;
+    let (queue, waiting) = mpsc::sync_channel(encoder_queue(&sessions, frame_rate));
+    let pictures = sender.video().expect("every source has video");
+    let stop_on_error = |outcome: Result<(), Error>| match outcome {
+        // The stream's receivers have gone, or declined it.
+        Ok(()) | Err(Error::Refused(Refusal::Closed)) => Ok(()),
+        failed => failed.inspect_err(|_| stop.raise()),
+    };
     thread::scope(|scope| {
-        let mut threads = Vec::new();
-        if let Some((stream, sounds)) = sender.audio().zip(audio) {
-            threads.push(scope.spawn(move || send_audio(sounds, schedule, &stream)));
-        }
-        if let Some(stream) = sender.video() {
-            let (queue, waiting) = mpsc::sync_channel(encoder_queue(session, frame_rate));
-            let its = stream.clone();
-            threads.push(scope.spawn(move || encode(waiting, frame_rate, &its, stalls)));
-            let captured = capture(video, frame_rate, schedule, queue, &stream, stalls);
-            captured.inspect_err(|_| stop.request())?;
-        }
-        // The encoder comes first, so that its failure stops the sound.
-        threads.into_iter().rev().try_for_each(join).inspect_err(|_| stop.request())
+        scope.spawn(|| sender.ended().wait_or(&stop).map(|()| stop.raise()));
+        let encoding = scope.spawn(|| stop_on_error(encode(waiting, encoder, &pictures, stalls)));
+        let sound = sender.audio().zip(audio).map(|(stream, sounds)| {
+            let schedule = &schedule;
+            scope.spawn(move || stop_on_error(send_audio(sounds, schedule, &stream)))
+        });
+        let captured =
+            stop_on_error(capture(video, frame_rate, &schedule, queue, &pictures, stalls));
+        let outcome = captured.and(join(encoding)).and(sound.map_or(Ok(()), join));
+        stop.raise();
+        outcome
     })
 }
 
-fn encoder_queue(session: &Negotiated, frame_rate: FrameRate) -> usize {
-    let PlayoutDelay::Fixed(delay) = session.playout_delay else { return ENCODER_QUEUE };
-    let in_time = delay.div_duration_f64(frame_rate.interval()) as usize;
-    in_time.clamp(ENCODER_QUEUE, LONGEST_ENCODER_QUEUE)
+fn encoder_queue(sessions: &[Negotiated], frame_rate: FrameRate) -> usize {
+    let in_time = sessions.iter().map(|session| match session.playout_delay {
+        PlayoutDelay::Fixed(delay) => delay.div_duration_f64(frame_rate.interval()) as usize,
+        PlayoutDelay::Auto | PlayoutDelay::Lowest => 0,
+    });
+    in_time.min().unwrap_or(0).clamp(ENCODER_QUEUE, LONGEST_ENCODER_QUEUE)
 }
 
 /// A video frame on its way to the encoder.
@@ -93,7 +76,7 @@ fn capture(
     let (mut stalls, mut skipped) = (Stalls::of(Stage::Capture, stalls), Vec::new());
     for began in (0..).map_while(|index| schedule.wait_for(frame_rate.time_of(index))) {
         let Some(raw) = frames.next().transpose()? else { break };
-        stalls.suffer();
+        stalls.sleep_if_due();
         let frame = Captured { raw, began, ended: Timestamp::now(), skipped };
         skipped = match encoder.try_send(frame) {
             Ok(()) => Vec::new(),
@@ -107,12 +90,11 @@ fn capture(
 
 fn encode(
     waiting: mpsc::Receiver<Captured>,
-    frame_rate: FrameRate,
+    mut encoder: h264::Encoder,
     stream: &SendStream,
     stalls: &[Stall],
 ) -> Result<(), Error> {
-    let (mut encoder, mut stalls) =
-        (h264::Encoder::new(frame_rate), Stalls::of(Stage::Encode, stalls));
+    let mut stalls = Stalls::of(Stage::Encode, stalls);
     for Captured { raw, began, ended, skipped } in waiting {
         skipped.into_iter().for_each(|began| stream.skip(began));
         let key = stream.needs_key_frame();
@@ -123,7 +105,7 @@ fn encode(
             continue;
         }
         let encode_began = Timestamp::now();
-        stalls.suffer();
+        stalls.sleep_if_due();
         let encoded = match raw {
             Raw::Opaque(payload) => Some((payload, wanted)),
             Raw::Picture(picture) => {
@@ -149,8 +131,9 @@ fn send_audio(
     for began in (0..).map_while(|index| schedule.wait_for(opus::FRAME * index)) {
         let Some(sound) = sounds.next().transpose()? else { break };
         let ended = Timestamp::now();
-        let frame = Frame::key(encoder.encode(&sound)?, began).media_time(began - schedule.start);
-        admitted(stream.try_enqueue(frame.capture_ended(ended)))?;
+        let frame = Frame::key(encoder.encode(&sound, stream.target_bitrate())?, began);
+        let frame = frame.media_time(schedule.position_of(began)).capture_ended(ended);
+        admitted(stream.try_enqueue(frame))?;
     }
     Ok(())
 }

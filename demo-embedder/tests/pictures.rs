@@ -6,8 +6,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use castflow_demo_embedder::{Content, Error, Loopback, Picture, Player, Source, SourceOptions};
-use castflow_wire::{FrameId, PlayoutDelay, Resolution};
+use castflow::{FrameId, PlayoutDelay, Resolution};
+use castflow_demo_embedder::{Content, Loopback, Picture, Player, Source, SourceOptions};
+use castflow_media::Error;
 use parking_lot::Mutex;
 
 fn open(path: &Path) -> Result<Source, Error> {
@@ -21,12 +22,12 @@ fn open_at(path: &Path, size: Option<Resolution>) -> Result<Source, Error> {
     Source::open(SourceOptions { content, size, playout_delay, ..SourceOptions::default() })
 }
 
-async fn decoded(source: Source) -> Vec<Picture> {
+fn decoded(source: Source) -> Vec<Picture> {
     let pictures = Arc::new(Mutex::new(BTreeMap::new()));
     let kept = Arc::clone(&pictures);
     let inspect = move |id: FrameId, picture: &Picture| _ = kept.lock().insert(id, picture.clone());
     let player = Player { inspect: Some(Arc::new(inspect)), ..Player::default() };
-    Loopback::default().run(source, player).await.unwrap();
+    Loopback::default().run(source, player).unwrap();
     std::mem::take(&mut *pictures.lock()).into_values().collect()
 }
 
@@ -47,8 +48,8 @@ fn ffmpeg(input: &[&str], path: &Path, output: &[&str]) -> Vec<u8> {
     ran.stdout
 }
 
-#[tokio::test]
-async fn an_odd_sized_444_y4m_file_with_an_awkward_name_plays() {
+#[test]
+fn an_odd_sized_444_y4m_file_with_an_awkward_name_plays() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("vidéo d'été 1.y4m");
     let shades = [40, 90, 140, 190];
@@ -56,22 +57,12 @@ async fn an_odd_sized_444_y4m_file_with_an_awkward_name_plays() {
     std::fs::write(&path, [b"YUV4MPEG2 W65 H49 F30:1 C444\n", &frames.concat()[..]].concat())
         .unwrap();
 
-    let pictures = decoded(open(&path).unwrap()).await;
+    let pictures = decoded(open(&path).unwrap());
     assert_eq!(pictures.len(), shades.len());
     for (picture, shade) in pictures.iter().zip(shades) {
         assert_eq!(picture.size(), Resolution { width: 64, height: 48 });
         assert!(psnr(picture, &[shade; 64 * 48 * 3 / 2]) > 35.0);
     }
-}
-
-#[test]
-fn a_run_that_is_dropped_leaves_no_thread_for_the_runtime_to_wait_for() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let source = Source::open(SourceOptions { length: Some(Duration::MAX), ..Default::default() });
-    let run = Loopback::default().run(source.unwrap(), Player::default());
-    let briefly = async { tokio::time::timeout(Duration::from_millis(200), run).await };
-    assert!(runtime.block_on(briefly).is_err());
-    drop(runtime);
 }
 
 #[test]
@@ -89,31 +80,30 @@ fn input_that_is_of_no_use_is_named() {
     }
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "needs ffmpeg"]
-async fn a_file_with_no_audio_plays_and_one_that_is_not_media_is_named() {
+fn a_file_with_no_audio_plays_and_one_that_is_not_media_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("take 2: muet.mkv");
     ffmpeg(&["-f", "lavfi", "-i", "testsrc=s=161x91:r=25:d=0.2", "-c:v", "ffv1"], &path, &[]);
     let source = open(&path).unwrap();
     assert_eq!(source.to_string(), "160x90 H.264 at 25 fps");
-    assert_eq!(decoded(source).await.len(), 5);
+    assert_eq!(decoded(source).len(), 5);
 
     std::fs::write(&path, "not a film").unwrap();
     assert!(open(&path).unwrap_err().to_string().contains("ffmpeg failed: "));
 }
 
-#[tokio::test]
+#[test]
 #[ignore = "needs ffmpeg and CASTFLOW_FIXTURES"]
-async fn the_fixture_film_arrives_close_to_its_source() {
+fn the_fixture_film_arrives_close_to_its_source() {
     let fixtures = PathBuf::from(std::env::var_os("CASTFLOW_FIXTURES").expect("CASTFLOW_FIXTURES"));
     let path = fixtures.join("media/big-buck-bunny-720p25.mp4");
     let originals = ffmpeg(&["-i"], &path, &["-s", "640x360", "-f", "rawvideo", "-"]);
     let originals = originals.chunks(640 * 360 * 3 / 2);
 
     // At half size, so that a busy machine still encodes it in real time.
-    let pictures =
-        decoded(open_at(&path, Some(Resolution { width: 640, height: 360 })).unwrap()).await;
+    let pictures = decoded(open_at(&path, Some(Resolution { width: 640, height: 360 })).unwrap());
     assert_eq!(pictures.len(), originals.len());
     let scores: Vec<_> =
         pictures.iter().zip(originals).map(|(it, original)| psnr(it, original)).collect();

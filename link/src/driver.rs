@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
-use tracing_flow::Deferred;
+use tracing_flow_core::Deferred;
 
 use crate::{Batch, Inbox, Link, Machine, Timer, Timestamp};
 

@@ -44,7 +44,7 @@ pub use impaired::Impaired;
 pub use runtime::background_runtime;
 use runtime::runtime;
 pub use timer::Timer;
-pub use tracing_flow::{Side, Timestamp};
+pub use tracing_flow_core::{Side, Timestamp};
 
 /// The UDP payload that any path carries: IPv6's minimum MTU of 1280, less its headers.
 pub const SAFE_DATAGRAM: usize = 1232;

@@ -46,5 +46,8 @@ pub use castflow_wire as wire;
 pub use frame::{ReceivedFrame, ReportError, Token};
 pub use handle::{ReceiveStream, Receiver};
 pub use machine::{ReceiverConfig, ReceiverMachine, ReceiverStats, Release};
-pub use pacer::{Pacer, PacerConfig, PacerError, PacingMode, Plan, PresentQueue, Work};
+pub use pacer::{
+    Pacer, PacerConfig, PacerError, PacingMode, Plan, PlannedFrame, PlayerReports, PresentQueue,
+    Presenter, Work,
+};
 pub use tracing_flow::{DropReason, Step};

@@ -52,6 +52,21 @@ impl Frame {
         Self::new(payload, Dependency::Previous, captured)
     }
 
+    /// What a decoder needs before it can decode it.
+    pub fn dependency(&self) -> Dependency {
+        self.dependency
+    }
+
+    /// When its capture began.
+    pub fn captured(&self) -> Timestamp {
+        self.captured
+    }
+
+    /// The same frame with another `dependency`, as when each receiver has ids of its own.
+    pub fn depending_on(self, dependency: Dependency) -> Self {
+        Self { dependency, ..self }
+    }
+
     /// Gives its place in the media, from any origin. Without this, that is its capture time.
     /// Audio should have it, so that timestamps count samples exactly.
     pub fn media_time(self, position: Duration) -> Self {

@@ -54,7 +54,7 @@ pub async fn connect(
 }
 
 /// Tries the addresses side by side, and keeps the first that shows the right certificate.
-async fn reach_any(invite: &Invite) -> Result<(Port, Connection), Error> {
+pub(crate) async fn reach_any(invite: &Invite) -> Result<(Port, Connection), Error> {
     let addresses = &invite.addresses[..invite.addresses.len().min(Invite::MAX_ADDRESSES)];
     let mut attempts = JoinSet::new();
     for (place, &address) in (0..).zip(addresses) {

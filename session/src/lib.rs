@@ -65,3 +65,6 @@ pub use listener::{Listener, ListenerConfig, Refusals, Refused, Request};
 #[doc(hidden)] // For the fuzzer.
 pub use message::ControlMessage;
 pub use session::{DEFAULT_TIMEOUT, Session};
+
+#[cfg(test)]
+mod odd_peers;

@@ -3,7 +3,8 @@ use std::time::Duration;
 
 use castflow_link::sim::{Clock, Node};
 use castflow_receiver::{
-    DropReason, Pacer, PacerConfig, Plan, PresentQueue, ReceiverMachine, Step, Token, Work,
+    DropReason, PacerConfig, PlannedFrame, PlayerReports, Presenter, ReceiverMachine, Step, Token,
+    Work,
 };
 use castflow_wire::FrameRate;
 use tracing_flow::{PlayoutTimes, StreamInfo, Timestamp};
@@ -18,22 +19,46 @@ const LATCH: Duration = MS;
 /// How long before it is heard a sound must reach the device.
 const AUDIO_LEAD: Duration = Duration::from_millis(2);
 
-#[derive(Debug, Clone, Copy)]
-struct Picture {
-    token: Token,
-    plan: Plan,
-    decode: Duration,
+/// The video stream of a machine, at one moment of its clock.
+struct Video<'a> {
+    machine: &'a mut ReceiverMachine,
+    index: usize,
+    now: Timestamp,
+    /// Whether the presenter's choice of refreshes holds. The unpaced players make their own.
+    is_paced: bool,
 }
 
-/// The receiving embedder: a decoder, a renderer, a display and a loudspeaker.
+impl PlayerReports for &mut Video<'_> {
+    fn mark(&mut self, token: Token, step: Step, at: Timestamp) {
+        _ = self.machine.mark(self.now, self.index, token, step, at);
+    }
+
+    fn aim(&mut self, token: Token, refresh: Timestamp) {
+        if self.is_paced {
+            _ = self.machine.aim(self.now, self.index, token, refresh);
+        }
+    }
+
+    fn discard(&mut self, token: Token, reason: DropReason, at: Timestamp) {
+        if self.is_paced || reason != DropReason::Superseded {
+            _ = self.machine.discard(self.now, self.index, token, reason, at);
+        }
+    }
+
+    fn set_lead(&mut self, lead: Duration) {
+        self.machine.set_lead(self.index, lead);
+    }
+}
+
+/// The receiving embedder: a decoder, a renderer, a display and a loudspeaker. Its decisions are
+/// those of the real player, since both leave them to a [`Presenter`].
 #[derive(Debug)]
 pub(crate) struct Player {
     presenting: Presenting,
     clock: Clock,
-    pub(crate) pacer: Pacer,
-    decode: Worker<Picture>,
-    render: Worker<Picture>,
-    paced: PresentQueue<Token>,
+    pub(crate) presenter: Presenter<()>,
+    decode: Worker<PlannedFrame>,
+    render: Worker<PlannedFrame>,
     unpaced: VecDeque<Token>,
     rate: FrameRate,
     /// On the receiver's clock, the refresh from which `refreshes` counts.
@@ -51,13 +76,15 @@ impl Player {
         }
         let phase = (scenario.seed.wrapping_mul(618) % 1000) as f64 / 1000.0 + 0.37;
         let start = node.clock.read(Timestamp::default());
+        let stream =
+            &mut Video { machine: &mut node.machine, index: video, now: start, is_paced: true };
         let mut player = Self {
             presenting: scenario.presenting,
             clock: node.clock,
-            pacer: Pacer::new(config).expect("the rate is in range"),
+            presenter: Presenter::new(config, scenario.delay, stream)
+                .expect("the rate is in range"),
             decode: Worker::new(scenario, Stage::Decode, scenario.costs.decode),
             render: Worker::new(scenario, Stage::Render, scenario.costs.render),
-            paced: PresentQueue::default(),
             unpaced: VecDeque::new(),
             rate: scenario.refresh,
             origin: start + LATCH + scenario.refresh.interval().mul_f64(phase),
@@ -66,7 +93,6 @@ impl Player {
         };
         player.set_refresh(scenario.refresh, node, video);
         node.machine.set_lead(0, AUDIO_LEAD);
-        node.machine.set_lead(video, player.pacer.lead());
         player
     }
 
@@ -116,93 +142,64 @@ impl Player {
             ledgers[0].play(self.clock.truth(heard), sound.token.id());
             machine.played_out(local, 0, sound.token, heard).expect("it is held");
         }
-        while self.move_pictures_on(now, machine, (video, &mut ledgers[video])) {}
+        let is_paced = matches!(self.presenting, Presenting::Paced(_));
+        let stream = &mut Video { machine, index: video, now: local, is_paced };
+        while self.move_pictures_on(now, stream, &mut ledgers[video]) {}
         if self.next_latch() <= now {
-            self.latch(local, machine, (video, &mut ledgers[video]));
+            self.latch(stream, &mut ledgers[video]);
         }
     }
 
-    /// Returns whether anything happened. A frame may expire during a long stall, and then the
-    /// receiver rightly refuses to hear of it.
+    /// Returns whether anything happened.
     fn move_pictures_on(
         &mut self,
         now: Timestamp,
-        machine: &mut ReceiverMachine,
-        (video, ledger): (usize, &mut Ledger),
+        stream: &mut Video<'_>,
+        ledger: &mut Ledger,
     ) -> bool {
-        let (clock, local) = (self.clock, self.clock.read(now));
-        let mark = |machine: &mut ReceiverMachine, job: &Job<Picture>, steps: [Step; 2]| {
-            for (step, at) in steps.into_iter().zip([job.began, job.ends]) {
-                let _ = machine.mark(local, video, job.frame.token, step, clock.read(at));
-            }
-            job.ends - job.began
-        };
+        let (clock, local) = (self.clock, stream.now);
+        let during = |job: &Job<PlannedFrame>| clock.read(job.began)..clock.read(job.ends);
         if let Some(job) = self.render.finished(now) {
-            let render = mark(machine, &job, [Step::RenderBegin, Step::RenderEnd]);
-            let Picture { token, plan, decode } = job.frame;
-            self.pacer.on_work(local, Work { decode, render });
-            machine.set_lead(video, self.pacer.lead());
-            match self.presenting {
-                Presenting::Paced(_) => self.paced.push(&plan, token),
-                Presenting::OnArrival | Presenting::Queued => self.unpaced.push_back(token),
-            }
+            self.unpaced.extend((!stream.is_paced).then_some(job.frame.token));
+            self.presenter.on_rendered(job.frame, (), during(&job), stream);
         } else if let Some(job) = self.decode.finished(now) {
-            let decode = mark(machine, &job, [Step::DecodeBegin, Step::DecodeEnd]);
-            match job.frame.plan.show {
-                true => self.render.waiting.push_back(Picture { decode, ..job.frame }),
-                false => {
-                    _ = machine.discard(local, video, job.frame.token, DropReason::Discarded, local)
-                }
-            }
-        } else if let Some(picture) = self.render.next_waiting() {
-            // There is no point in drawing a picture whose successor is due at the next refresh.
-            let overtaken = |next: &Picture| next.plan.not_before <= self.next_refresh();
-            match self.presenting != Presenting::Queued
-                && self.render.waiting.front().is_some_and(overtaken)
-            {
-                true => {
-                    _ = machine.discard(local, video, picture.token, DropReason::Superseded, local)
-                }
-                false => self.render.begin(now, picture),
+            self.render.waiting.extend(self.presenter.on_decoded(job.frame, during(&job), stream));
+        } else if let Some(frame) = self.render.next_waiting() {
+            let next = self.render.waiting.front().filter(|_| stream.is_paced);
+            if self.presenter.should_render(local, &frame, next, stream) {
+                self.render.begin(now, frame);
             }
         } else if self.decode.is_idle()
             && !self.paused
-            && let Some(frame) = machine.poll_frame(local, video)
+            && let Some(frame) = stream.machine.poll_frame(local, stream.index)
         {
             ledger.deliver(now, &frame);
-            let plan = self.pacer.plan(local, frame.playout_time);
-            if matches!(self.presenting, Presenting::Paced(_)) {
-                machine.aim(local, video, frame.token, plan.refresh).expect("it is held");
-            }
-            self.decode.begin(now, Picture { token: frame.token, plan, decode: Duration::ZERO });
+            self.decode.begin(now, self.presenter.on_received(local, &frame, stream));
         } else {
             return false;
         }
         true
     }
 
-    fn latch(
-        &mut self,
-        local: Timestamp,
-        machine: &mut ReceiverMachine,
-        (video, ledger): (usize, &mut Ledger),
-    ) {
+    fn latch(&mut self, stream: &mut Video<'_>, ledger: &mut Ledger) {
         let refresh = self.next_refresh();
         self.refreshes += 1;
-        self.pacer.on_refresh(refresh).expect("refreshes come in order");
-        let superseded =
-            |token| _ = machine.discard(local, video, token, DropReason::Superseded, local);
+        let paced = self.presenter.latch(refresh, &mut *stream).expect("refreshes come in order");
+        let Video { machine, index, now, .. } = stream;
         let shown = match self.presenting {
-            Presenting::Paced(_) => self.paced.latch(refresh, superseded),
+            Presenting::Paced(_) => paced.map(|(token, ())| token),
             Presenting::Queued => self.unpaced.pop_front(),
             Presenting::OnArrival => {
                 let newest = self.unpaced.pop_back();
-                self.unpaced.drain(..).for_each(superseded);
+                for token in self.unpaced.drain(..) {
+                    _ = machine.discard(*now, *index, token, DropReason::Superseded, *now);
+                }
                 newest
             }
         };
+        // A frame may expire in a long stall, and then the receiver rightly refuses to hear of it.
         if let Some(token) = shown
-            && machine.played_out(local, video, token, refresh).is_ok()
+            && machine.played_out(*now, *index, token, refresh).is_ok()
         {
             ledger.play(self.clock.truth(refresh), token.id());
         }

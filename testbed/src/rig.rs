@@ -160,7 +160,7 @@ impl Rig {
 
     /// The player's pacer.
     pub fn pacer(&self) -> &Pacer {
-        &self.player.pacer
+        self.player.presenter.pacer()
     }
 
     /// Changes the display's rate.

@@ -29,11 +29,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.display.check()?;
     let source = args.source.open()?;
-    let runtime = super::runtime(source.stop())?;
+    super::stop_on_signal(source.stop())?;
     let run = args.output.begin(source.length())?;
     let player = Player { stalls: args.stall, ..args.display.player(&run) };
     let path = Loopback { rtt: Duration::from_secs_f64(args.rtt / 1e3), loss: args.loss / 100.0 };
     run.say(format_args!("Streaming {source} over loopback. Ctrl-C ends it."));
-    let outcome = runtime.block_on(run.show_progress(path.run(source, player)));
+    let outcome = path.run(source, player);
     run.finish(outcome.map_err(Into::into))
 }

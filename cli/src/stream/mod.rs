@@ -3,28 +3,31 @@
 pub(crate) mod demo;
 mod options;
 mod output;
+mod progress;
 pub(crate) mod receive;
 pub(crate) mod send;
 
 use std::io;
 
-use castflow_demo_embedder::Stop;
-use tokio::runtime::{Builder, Runtime};
+use castflow::Interrupt;
+use tokio::runtime::Builder;
 
-/// A runtime on which Ctrl-C requests `stop`, and a second one gives up on ending cleanly.
-fn runtime(stop: Stop) -> io::Result<Runtime> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
+/// Has Ctrl-C raise `stop`, and a second one give up on ending cleanly. A thread of its own listens,
+/// so that this works whatever the others wait for.
+fn stop_on_signal(stop: Interrupt) -> io::Result<()> {
+    let runtime = Builder::new_current_thread().enable_io().build()?;
     let mut interrupted = {
         let _inside = runtime.enter();
         interruptions()?
     };
-    runtime.spawn(async move {
+    let listen = async move {
         interrupted.recv().await;
-        stop.request();
+        stop.raise();
         interrupted.recv().await;
-        std::process::exit(130);
-    });
-    Ok(runtime)
+        std::process::exit(130)
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(listen))?;
+    Ok(())
 }
 
 /// Ctrl-C, or a service manager's request to end.

@@ -1,10 +1,12 @@
 //! The groups of options that several commands take.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use castflow::{Bitrate, FrameRate, Options, PlayoutDelay, Resolution};
 use castflow_demo_embedder::{Content, Player, Source, SourceOptions};
-use castflow_wire::{Bitrate, FrameRate, PlayoutDelay, Resolution};
+use castflow_media::Display;
 use clap::error::ErrorKind;
 
 use super::output::Run;
@@ -81,7 +83,7 @@ impl DisplayArgs {
     /// Fails now, and not in mid-session, if a window is wanted and there is no display.
     pub(super) fn check(&self) -> anyhow::Result<()> {
         if self.window {
-            Player::try_window()?;
+            Display::open(self.refresh_hz, Some(Arc::new(String::new)), None)?;
         }
         Ok(())
     }
@@ -89,6 +91,22 @@ impl DisplayArgs {
     pub(super) fn player(&self, run: &Run) -> Player {
         let window = self.window.then(|| run.title());
         Player { refresh_rate: self.refresh_hz, window, ..Player::default() }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct TimeoutArgs {
+    /// How long to wait for a peer that is silent or restarting, from 3 up
+    #[arg(long, value_name = "SECONDS", default_value_t = Options::default().timeout.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(3..=u64::from(u32::MAX)))]
+    timeout: u64,
+}
+
+impl TimeoutArgs {
+    pub(super) fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.timeout = Duration::from_secs(self.timeout);
+        options
     }
 }
 

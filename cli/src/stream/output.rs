@@ -2,29 +2,21 @@
 
 use std::fmt::Display;
 use std::fs;
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use castflow_analysis::Analysis;
-use castflow_demo_embedder::Title;
-use castflow_link::Rejected;
-use indicatif::{ProgressBar, ProgressStyle};
-use tracing_flow::{Recorder, Recording};
-use tracing_subscriber::prelude::*;
+use castflow::link::Rejected;
+use castflow::{Recording, Status};
+use castflow_media::Title;
 
+use super::progress::{Progress, live_figures};
 use crate::console::{print, say};
-
-const TRACE: &str = "trace.pftrace";
-const FILES: [&str; 3] = [TRACE, "report.json", "report.html"];
 
 /// Where runs go that are given no folder.
 const RUNS: &str = "castflow-out";
-
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -40,64 +32,38 @@ pub(super) struct OutputArgs {
 impl OutputArgs {
     /// Starts to record a run that will last for `length`, if that is known.
     pub(super) fn begin(&self, length: Option<Duration>) -> anyhow::Result<Run> {
-        let folder = match &self.out {
-            Some(folder) => self.clear(folder).map(|()| folder.clone())?,
-            None => new_folder().with_context(|| format!("cannot make a folder in {RUNS}"))?,
+        let recording = match &self.out {
+            Some(folder) => self.record_into(folder)?,
+            None => castflow::record(RUNS)?,
         };
-        let analysis = Analysis::new();
-        let recorder = Recorder::new().file(folder.join(TRACE))?.observer(analysis.clone());
-        let (layer, recording) = recorder.start();
-        tracing_subscriber::registry().with(layer).init();
-
-        let (bar, template) = match length {
-            Some(length) => (ProgressBar::new(length.as_millis() as u64), "{bar:20} {wide_msg}"),
-            None => (ProgressBar::no_length(), "{spinner} {wide_msg}"),
-        };
-        let progress = bar.with_style(ProgressStyle::with_template(template)?);
-        Ok(Run { folder, analysis, recording, progress })
+        Ok(Run { progress: Progress::start(recording.analysis().clone(), length)?, recording })
     }
 
-    fn clear(&self, folder: &Path) -> anyhow::Result<()> {
-        let shown = folder.display();
-        fs::create_dir_all(folder).with_context(|| format!("cannot make the folder {shown}"))?;
-        for file in FILES.map(|name| folder.join(name)).iter().filter(|file| file.is_file()) {
-            anyhow::ensure!(self.force, "{shown} holds an earlier run: overwrite it with --force");
+    fn record_into(&self, folder: &Path) -> anyhow::Result<Recording> {
+        let files = Recording::FILES.map(|name| folder.join(name));
+        for file in files.iter().filter(|file| self.force && file.is_file()) {
             fs::remove_file(file)
                 .with_context(|| format!("cannot overwrite {}", file.display()))?;
         }
-        Ok(())
-    }
-}
-
-/// Makes `run-N` with a higher number than any before, also where several commands start at once.
-fn new_folder() -> io::Result<PathBuf> {
-    fs::create_dir_all(RUNS)?;
-    let number_of =
-        |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix("run-")?.parse::<u32>().ok();
-    let mut number =
-        u64::from(fs::read_dir(RUNS)?.flatten().filter_map(number_of).max().unwrap_or(0));
-    loop {
-        number += 1;
-        let folder = Path::new(RUNS).join(format!("run-{number:03}"));
-        match fs::create_dir(&folder) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            made => return made.map(|()| folder),
+        match Recording::start(folder) {
+            Err(error @ castflow::Error::EarlierRun(_)) => {
+                anyhow::bail!("{error}: overwrite it with --force")
+            }
+            other => Ok(other?),
         }
     }
 }
 
 /// A run that is being recorded.
 pub(super) struct Run {
-    folder: PathBuf,
-    analysis: Analysis,
     recording: Recording,
-    progress: ProgressBar,
+    progress: Progress,
 }
 
 impl Run {
-    /// Writes a line to standard error. If nobody reads that any more, the run still goes on.
+    /// Has a line written to standard error. The run goes on whether or not anyone reads that.
     pub(super) fn say(&self, line: impl Display) {
-        self.progress.suspend(|| say(line));
+        self.progress.say(line.to_string());
     }
 
     pub(super) fn say_rejected(&self, Rejected { altered, replayed, .. }: Rejected) {
@@ -106,36 +72,38 @@ impl Run {
         }
     }
 
-    pub(super) fn title(&self) -> Title {
-        let analysis = self.analysis.clone();
-        Arc::new(move || format!("castflow: {}", live_figures(&analysis)))
+    /// Shows any wait for the peer called `name`, which lasts at most `timeout`.
+    pub(super) fn watch(
+        &self,
+        name: String,
+        timeout: Duration,
+        status: impl Fn() -> Status + Send + 'static,
+    ) {
+        self.progress.watch(name, timeout, status);
     }
 
-    /// Does `work`, and meanwhile keeps a line of live figures on the terminal, if there is one.
-    pub(super) async fn show_progress<T>(&self, work: impl Future<Output = T>) -> T {
-        let mut work = std::pin::pin!(work);
-        while io::stderr().is_terminal() {
-            if let Ok(outcome) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
-                return outcome;
-            }
-            self.progress.set_position(self.progress.elapsed().as_millis() as u64);
-            self.progress.set_message(live_figures(&self.analysis));
-        }
-        work.await
+    pub(super) fn title(&self) -> Title {
+        let analysis = self.recording.analysis().clone();
+        Arc::new(move || format!("castflow: {}", live_figures(&analysis)))
     }
 
     /// Completes the files and prints the breakdown, whatever the `outcome`, and passes that on.
     pub(super) fn finish(self, outcome: anyhow::Result<()>) -> anyhow::Result<ExitCode> {
-        let Self { folder, analysis, recording, progress } = self;
-        progress.finish_and_clear();
-        let recorded = recording.finish();
+        let Self { recording, progress } = self;
+        let (folder, analysis) = (recording.folder().to_owned(), recording.analysis().clone());
         if let Err(error) = &outcome {
             analysis.note(format!("The run ended early: {error:#}."));
         }
-        let (report, trace) = (analysis.report(), folder.join(TRACE));
+        // The files come first, since the terminal may be blocked.
+        let (report, saved) = match recording.finish() {
+            Ok(report) => (report, Ok(())),
+            Err(error) => (analysis.report(), Err(error)),
+        };
+        progress.finish();
+        let [trace, json, page] = Recording::FILES.map(|name| folder.join(name));
         if report.streams.is_empty() {
             // So that the next try needs no --force.
-            _ = fs::remove_file(trace);
+            [trace, json, page].iter().for_each(|file| _ = fs::remove_file(file));
             if folder.parent() == Some(Path::new(RUNS)) {
                 _ = fs::remove_dir(folder);
             }
@@ -143,25 +111,12 @@ impl Run {
             say("Nothing was streamed, so there is no report.");
             return Ok(ExitCode::SUCCESS);
         }
-        let saved = report
-            .save(&folder)
-            .with_context(|| format!("cannot write the report into {}", folder.display()));
         let printed = print(format_args!("{report}\n"));
-        if recorded.is_ok() && saved.is_ok() {
-            let (trace, page) = (trace.display(), folder.join("report.html"));
-            say(format_args!("Trace:  {trace} (open it at https://ui.perfetto.dev)"));
+        if saved.is_ok() {
+            say(format_args!("Trace:  {} (open it at https://ui.perfetto.dev)", trace.display()));
             say(format_args!("Report: {} and report.json", page.display()));
         }
-        outcome.and(recorded.map_err(Into::into)).and(saved)?;
+        outcome.and(saved.map_err(Into::into))?;
         printed.map(|()| ExitCode::SUCCESS)
     }
-}
-
-fn live_figures(analysis: &Analysis) -> String {
-    let Some(video) = analysis.live_video() else { return "waiting for the first figures".into() };
-    let millis = |span: Option<Duration>| {
-        span.map_or("unknown".into(), |span| format!("{:.1} ms", span.as_secs_f64() * 1e3))
-    };
-    let (latency, delay) = (millis(video.latency), millis(video.frames_delay));
-    format!("latency {latency}, frames delay {delay}, {} frames played", video.frames.played)
 }

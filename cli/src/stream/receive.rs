@@ -1,18 +1,17 @@
-use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::pin::Pin;
 use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::thread;
 
 use anyhow::Context;
-use castflow_cast_channel::{self as channel, Announcement, Identity};
-use castflow_demo_embedder::{Error, Player, Stop, cast, invited};
-use castflow_link::Rejected;
-use castflow_session::{Invite, Listener, ListenerConfig};
-use tokio::task::JoinSet;
+use castflow::cast::{Announcement, Identity};
+use castflow::{Interrupt, Listener, Options, Receiver, Request, Wait};
+use castflow_demo_embedder::{Error, Player};
 
-use super::options::{Codec, DisplayArgs};
+use super::options::{Codec, DisplayArgs, TimeoutArgs};
 use super::output::{OutputArgs, Run};
+use crate::console::print;
 
 /// Print an invite, and play what `castflow send` streams with it
 #[derive(Debug, clap::Args)]
@@ -23,11 +22,17 @@ pub(crate) struct Args {
     /// Put this address in the invite in place of the host's own, as behind NAT. May be repeated
     #[arg(long, value_name = "ADDR:PORT", conflicts_with = "cast", value_parser = address)]
     advertise: Vec<SocketAddr>,
+    /// Keep the certificate and the secret here, so that the invite outlives a restart and senders
+    /// reconnect. The invite is left in DIR/invite
+    #[arg(long, value_name = "DIR", conflicts_with = "cast")]
+    identity: Option<PathBuf>,
+    #[command(flatten)]
+    timeout: TimeoutArgs,
     /// Exit after one session
     #[arg(long)]
     once: bool,
     /// Refuse senders past this many at once
-    #[arg(long, value_name = "N", default_value_t = ListenerConfig::default().max_senders)]
+    #[arg(long, value_name = "N", default_value_t = Options::default().max_senders)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=100), conflicts_with_all = ["once", "cast"])]
     max_senders: u16,
     /// What to decode. With `none`, any codec is accepted, and its frames are timed undecoded
@@ -55,150 +60,137 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.display.check()?;
-    let stop = Stop::default();
-    let runtime = super::runtime(stop.clone())?;
+    let stop = Interrupt::new();
+    super::stop_on_signal(stop.clone())?;
     // First, so that a port in use leaves the output folder as it was.
-    let door = runtime.block_on(Door::open(&args))?;
+    let Listening { listener, first_line, advice, _announcement } =
+        if args.cast { listen_as_device(&args)? } else { listen_with_invite(&args)? };
     let run = args.output.begin(None)?;
     let player = Player { decode: args.codec != Codec::None, ..args.display.player(&run) };
-    let server = Server { player, stop, once: args.once, run: &run, sessions: JoinSet::new() };
-    let outcome = runtime.block_on(run.show_progress(server.serve(door, &args)));
+    let server = Server { args: &args, player, stop, run: &run, failure: OnceLock::new() };
+    let outcome = print(format_args!("{first_line}\n")).and_then(|()| {
+        run.say(advice);
+        server.serve(listener)
+    });
     run.finish(outcome)
 }
 
-type Playing = Pin<Box<dyn Future<Output = Result<Rejected, Error>> + Send>>;
-
-/// Where senders call.
-enum Door {
-    Invited(Listener),
-    Cast(
-        channel::Listener,
-        #[expect(dead_code, reason = "it works until dropped")] Option<Announcement>,
-    ),
+struct Listening {
+    listener: Listener,
+    /// What a sender needs, for standard output.
+    first_line: String,
+    advice: String,
+    _announcement: Option<Announcement>,
 }
 
-impl Door {
-    async fn open(args: &Args) -> anyhow::Result<Self> {
-        if !args.cast {
-            let max_senders = if args.once { 1 } else { args.max_senders };
-            let listener = Listener::bind(args.listen, ListenerConfig { max_senders });
-            return Ok(Self::Invited(
-                listener.with_context(|| format!("cannot listen at {}", args.listen))?,
-            ));
-        }
-        let identity = Identity::load_or_generate(&args.cast_identity)?;
-        let listener = channel::Listener::bind(args.listen, identity).await?;
-        let announce = |name| Announcement::new(name, listener.local_addr());
-        let announcement = args.announce.as_deref().map(announce).transpose()?;
-        Ok(Self::Cast(listener, announcement))
+fn listen_with_invite(args: &Args) -> anyhow::Result<Listening> {
+    let mut options = args.timeout.options();
+    options.max_senders = if args.once { 1 } else { args.max_senders };
+    (options.identity, options.advertise) = (args.identity.clone(), args.advertise.clone());
+    let (listener, invite) = Listener::bind_with(args.listen, options)?;
+    let places: Vec<_> = invite.addresses.iter().map(SocketAddr::to_string).collect();
+    let mut advice = format!(
+        "Waiting at {}. Save the invite as FILE for `castflow send --invite-file FILE`. Ctrl-C ends it.",
+        places.join(" and ")
+    );
+    if invite.addresses.iter().all(|address| address.ip().is_loopback()) {
+        advice += "\nOnly this host can reach that. For others, use --listen 0.0.0.0:7400.";
     }
+    Ok(Listening { listener, first_line: invite.to_string(), advice, _announcement: None })
+}
 
-    /// Prints what a sender needs as the first line of standard output, and how to use it.
-    fn introduce(&self, args: &Args, run: &Run) -> io::Result<()> {
-        match self {
-            Self::Invited(listener) => {
-                let own = listener.invite().clone();
-                let addresses =
-                    if args.advertise.is_empty() { &own.addresses } else { &args.advertise };
-                let places: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
-                writeln!(io::stdout(), "{}", Invite { addresses: addresses.clone(), ..own })?;
-                let places = places.join(" and ");
-                run.say(format_args!(
-                    "Waiting at {places} for `castflow send INVITE`. Ctrl-C ends it."
-                ));
-                if addresses.iter().all(|address| address.ip().is_loopback()) {
-                    run.say(
-                        "Only this host can reach that. For others, use --listen 0.0.0.0:7400.",
-                    );
-                }
-            }
-            Self::Cast(listener, _) => {
-                writeln!(io::stdout(), "{}", listener.local_addr())?;
-                let root = Identity::root_path(&args.cast_identity);
-                run.say(format_args!(
-                    "Waiting for Cast senders that trust {}. Ctrl-C ends it.",
-                    root.display()
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits for a sender that is let in, and returns its address and its session.
-    async fn next(&mut self, player: &Player, stop: &Stop, run: &Run) -> (SocketAddr, Playing) {
-        let (player, stop) = (player.clone(), stop.clone());
-        match self {
-            Self::Invited(listener) => loop {
-                let mut refusals = listener.refusals();
-                tokio::select! {
-                    Ok(request) = listener.next_request() => {
-                        break (request.peer(), Box::pin(invited::play(player, request, stop)));
-                    }
-                    Some(refused) = refusals.next() => run.say(format_args!("warning: {refused}")),
-                }
-            },
-            Self::Cast(listener, _) => {
-                let offered = listener.accept().await;
-                let peer = offered.peer;
-                let playing =
-                    async { cast::play(player, offered, stop).await.map(|()| Rejected::default()) };
-                (peer, Box::pin(playing))
-            }
-        }
-    }
+fn listen_as_device(args: &Args) -> anyhow::Result<Listening> {
+    let identity = Identity::load_or_generate(&args.cast_identity)?;
+    let listener = Listener::bind_cast(args.listen, identity, Options::default())?;
+    let (address, root) = (listener.local_addr(), Identity::root_path(&args.cast_identity));
+    let announcement = args.announce.as_deref().map(|name| Announcement::new(name, address));
+    Ok(Listening {
+        listener,
+        first_line: address.to_string(),
+        advice: format!("Waiting for Cast senders that trust {}. Ctrl-C ends it.", root.display()),
+        _announcement: announcement.transpose()?,
+    })
 }
 
 struct Server<'a> {
+    args: &'a Args,
     player: Player,
-    stop: Stop,
-    once: bool,
+    stop: Interrupt,
     run: &'a Run,
-    sessions: JoinSet<(SocketAddr, Result<Rejected, Error>)>,
+    /// Why the session failed that stopped the server.
+    failure: OnceLock<anyhow::Error>,
 }
 
 impl Server<'_> {
-    async fn serve(mut self, mut door: Door, args: &Args) -> anyhow::Result<()> {
-        door.introduce(args, self.run)?;
-        let mut outcome = Ok(());
-        loop {
-            tokio::select! {
-                () = self.stop.requested() => break,
-                (peer, session) = door.next(&self.player, &self.stop, self.run) => {
-                    self.run.say(format_args!("{peer} has connected."));
-                    self.sessions.spawn(async move { (peer, session.await) });
+    /// Plays each sender on a thread of its own, until it is stopped.
+    fn serve(self, listener: Listener) -> anyhow::Result<()> {
+        let this = &self;
+        thread::scope(|scope| {
+            let accepting = async {
+                loop {
+                    tokio::select! {
+                        request = listener.next_request() => {
+                            let request = request?;
+                            scope.spawn(move || this.session(request));
+                        }
+                        refused = listener.next_refusal() => {
+                            this.run.say(format_args!("warning: {refused}"));
+                        }
+                    }
                 }
-                Some(ended) = self.sessions.join_next() => outcome = outcome.and(self.note(ended?)),
+            };
+            let outcome: anyhow::Result<()> = accepting.wait_or(&this.stop).unwrap_or(Ok(()));
+            this.stop.raise();
+            if let strays @ 1.. = listener.strays() {
+                this.run
+                    .say(format_args!("Dropped {strays} datagrams that belonged to no session."));
             }
-        }
-        while let Some(ended) = self.sessions.join_next().await {
-            outcome = outcome.and(self.note(ended?));
-        }
-        if let Door::Invited(listener) = door
-            && let strays @ 1.. = listener.strays()
-        {
-            self.run.say(format_args!("Dropped {strays} datagrams that belonged to no session."));
-        }
-        outcome
+            // Before the sessions end, so that a sender that reconnects waits for the next process.
+            drop(listener);
+            outcome
+        })?;
+        self.failure.into_inner().map_or(Ok(()), Err)
     }
 
-    /// Says how a session ended, and stops the server if it is the last. Fails only then.
-    fn note(&self, (peer, outcome): (SocketAddr, Result<Rejected, Error>)) -> anyhow::Result<()> {
-        let is_last = match &outcome {
-            Err(Error::Window(_)) => true,
-            Err(Error::Cast(_) | Error::Session(castflow_session::Error::Negotiation(_))) => false,
-            _ => self.once,
-        };
-        if is_last {
-            self.stop.request();
-        }
-        match outcome.with_context(|| format!("the session with {peer} failed")) {
-            Ok(rejected) => {
-                self.run.say(format_args!("The session with {peer} has ended."));
-                self.run.say_rejected(rejected);
+    /// Says how a session goes, and stops the server if it is the last.
+    fn session(&self, request: Request) {
+        let peer = request.peer();
+        self.run.say(format_args!("{peer} has connected."));
+        let receiver = match request.accept(|stream| self.player.can_play(stream)).wait() {
+            Ok(receiver) => receiver,
+            Err(error) => {
+                let error = anyhow::Error::from(error);
+                return self.run.say(format_args!("warning: no session with {peer}: {error:#}"));
             }
-            Err(error) if is_last => return Err(error),
+        };
+        let watched = receiver.clone();
+        self.run
+            .watch(peer.to_string(), self.args.timeout.options().timeout, move || watched.status());
+        let outcome = self.play(&receiver);
+        let is_last = self.args.once
+            || matches!(outcome, Err(Error::Media(castflow_media::Error::Window(_))));
+        match outcome.with_context(|| format!("the session with {peer} failed")) {
+            Ok(()) => {
+                self.run.say(format_args!("The session with {peer} has ended."));
+                self.run.say_rejected(receiver.rejected());
+            }
+            Err(error) if is_last => _ = self.failure.set(error),
             Err(error) => self.run.say(format_args!("warning: {error:#}")),
         }
-        Ok(())
+        if is_last {
+            self.stop.raise();
+        }
+    }
+
+    fn play(&self, receiver: &Receiver) -> Result<(), Error> {
+        thread::scope(|scope| {
+            scope.spawn(|| receiver.ended().wait_or(&self.stop).inspect_err(|_| receiver.finish()));
+            let played = self.player.play(receiver);
+            let closed = match self.stop.is_raised() && self.args.identity.is_some() {
+                true => receiver.close_for_restart().wait(),
+                false => receiver.close().wait(),
+            };
+            played.and(closed.map_err(Error::from))
+        })
     }
 }

@@ -3,16 +3,23 @@
 
 #[cfg(target_os = "linux")]
 mod namespaces;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod outages;
 #[path = "../running/mod.rs"]
 mod running;
 #[cfg(target_os = "linux")]
+mod shaped;
+#[cfg(target_os = "linux")]
 mod soak;
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::UdpSocket;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use castflow_session::Invite;
+use castflow::Invite;
 use running::{CASTFLOW, Running, wait_until};
 use tracing_flow::{Outcome, Timestamp};
 
@@ -31,8 +38,9 @@ fn streaming() -> [Running; 2] {
     let start = |arguments: &str| {
         Running::start(Command::new("nohup").arg(CASTFLOW).args(arguments.split(' ')))
     };
-    let mut receiver = start("receive --once");
-    let sender = start(&format!("send {} --seconds 600 --size 160x90", receiver.first_line()));
+    let mut receiver = start("receive --once --timeout 5");
+    let invite = receiver.first_line();
+    let sender = start(&format!("send {invite} --seconds 600 --size 160x90 --timeout 5"));
     receiver.wait_for_frames();
     sender.wait_for_frames();
     [receiver, sender]
@@ -94,6 +102,7 @@ fn when_either_end_is_killed_the_other_says_so_and_completes_its_files() {
     drop((sender, other_receiver));
     for mut survivor in [receiver, other_sender] {
         survivor.exits(1, "nothing was heard from the other end");
+        assert!(survivor.stderr().contains("Waiting for up to 5 s"));
         println!("ended {:?} after the kill", Timestamp::now() - killed);
         assert!(survivor.report("video")["frames"]["played"].as_u64() > Some(0));
     }
@@ -129,7 +138,78 @@ fn an_end_that_was_stopped_for_too_long_says_so_and_completes_its_files() {
     for (mut stopped, mut running) in pairs {
         running.exits(1, "nothing was heard");
         stopped.signal("CONT");
-        stopped.exits(1, "the other end");
+        stopped.exits(1, "the session with");
         assert!(stopped.report("video")["frames"]["played"].as_u64() > Some(0));
     }
+}
+
+#[test]
+fn invites_come_from_files_or_the_environment_and_each_receiver_gets_every_frame() {
+    let (folder, [(first, one), (second, other), (third, last)]) =
+        (tempfile::tempdir().unwrap(), [(); 3].map(|()| receiver("--once")));
+    let mut send = Command::new(CASTFLOW);
+    send.arg("send").args(BRIEFLY.split(' '));
+    let mut from_environment = Running::start(send.env("CASTFLOW_INVITE", last.to_string()));
+    for (name, text) in [("a b", format!("\u{feff}{one}\r\n")), ("c", other.to_string())] {
+        std::fs::write(folder.path().join(name), text).unwrap();
+        send.arg("--invite-file").arg(folder.path().join(name));
+    }
+    let mut from_files = Running::start(&mut send);
+    for mut receiver in [first, second, third] {
+        receiver.exits(0, "");
+        assert_eq!(receiver.report("video")["frames"]["played"], 5);
+    }
+    from_environment.exits(0, "");
+    from_files.exits(0, "");
+
+    Running::start(Command::new(CASTFLOW).arg("send").env_remove("CASTFLOW_INVITE"))
+        .exits(2, "--invite-file");
+    Running::castflow("send --invite-file nowhere").exits(1, "cannot read an invite from nowhere");
+}
+
+#[test]
+fn a_sender_reconnects_to_a_receiver_that_is_restarted_with_its_identity() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = format!("--identity {}", folder.path().display());
+    let (mut running, invite) = receiver(&options);
+    let file = folder.path().join("invite");
+    let mut sender = Running::castflow(&format!(
+        "send --invite-file {} --seconds 600 --size 160x90",
+        file.display()
+    ));
+    for signal in ["KILL", "TERM"] {
+        running.wait_for_frames();
+        running.signal(signal);
+        running.child.wait().unwrap();
+        let restarted = receiver(&options);
+        assert_eq!(restarted.1, invite);
+        running = restarted.0;
+    }
+    running.wait_for_frames();
+    sender.signal("INT");
+    sender.exits(0, "Trace: ");
+    for entry in std::fs::read_dir(folder.path()).unwrap() {
+        let mode = std::os::unix::fs::MetadataExt::mode(&entry.unwrap().metadata().unwrap());
+        assert_eq!(mode & 0o077, 0);
+    }
+}
+
+#[test]
+fn a_terminal_that_blocks_holds_up_no_frame_and_no_file() {
+    let (folder, (unread, mut full)) = (tempfile::tempdir().unwrap(), std::io::pipe().unwrap());
+    let stderr = full.try_clone().unwrap();
+    let filling = std::thread::spawn(move || while full.write_all(&[b'.'; 4096]).is_ok() {});
+    let mut receive = Command::new(CASTFLOW);
+    receive.args(["receive", "--once", "--out"]).arg(folder.path());
+    let (mut receiver, mut invite) =
+        (receive.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap(), String::new());
+    BufReader::new(receiver.stdout.as_mut().unwrap()).read_line(&mut invite).unwrap();
+
+    let mut sender = Running::castflow(&format!("send {invite} {BRIEFLY}"));
+    sender.exits(0, "");
+    assert_eq!(sender.report("video")["frames"]["played"], 5);
+    wait_until(|| folder.path().join("report.html").exists());
+    drop(unread);
+    assert!(receiver.wait().unwrap().success());
+    filling.join().unwrap();
 }

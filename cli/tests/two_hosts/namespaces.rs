@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use tracing_flow::{Step, Timestamp};
 
-use crate::running::{CASTFLOW, Running};
+use crate::network::{is_inside, on, with_cables};
+use crate::running::Running;
 
 const PERFETTO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/perfetto-check");
 const ANY_TRACE: &str =
@@ -19,41 +20,20 @@ const ONE_WAY: Duration = Duration::from_millis(10);
 /// How far ahead the sender's monotonic clock is.
 const AHEAD: Duration = Duration::from_hours(5);
 
-/// Set once the test has been started again in namespaces of its own, which vanish with it.
-const INSIDE: &str = "CASTFLOW_TEST_INSIDE_NAMESPACES";
-
-/// Each host has a cable to the test's own namespace, and no way to the other but the relay.
-const NETWORK: &str = "
-    mount -t tmpfs tmpfs /run
-    join() {
-        ip netns add $1
-        ip link add $1 type veth peer name eth0 netns $1
-        ip address add $2.1/24 dev $1 && ip link set $1 up
-        ip -n $1 address add $2.2/24 dev eth0 && ip -n $1 link set eth0 up
-    }
-    join sender 192.0.2
-    join receiver 198.51.100";
-
 #[test]
 #[ignore = "needs root, iproute2, faketime and Perfetto"]
 fn flows_cross_between_hosts_whose_clocks_are_hours_apart() {
-    if std::env::var_os(INSIDE).is_none() {
+    if !is_inside() {
         // Its first run installs it, for which it needs this namespace's network.
         let installed =
             Command::new(PERFETTO).args(["query", ANY_TRACE, "select 1"]).output().unwrap();
         assert!(installed.status.success(), "{}", String::from_utf8_lossy(&installed.stderr));
-        let mut again = Command::new("unshare");
-        again.args(["--net", "--mount"]).arg(std::env::current_exe().unwrap()).env(INSIDE, "1");
-        again.args(["--ignored", "--nocapture", "--exact", thread::current().name().unwrap()]);
-        return assert!(again.status().unwrap().success());
     }
-    assert!(Command::new("sh").args(["-ec", NETWORK]).status().unwrap().success());
+    with_cables(stream_between_clocks);
+}
+
+fn stream_between_clocks() {
     relay("192.0.2.1:7400", "198.51.100.1:0", "198.51.100.2:7400".parse().unwrap());
-    let on = |host: &str, arguments: &str| {
-        let mut command = Command::new("ip");
-        command.args(["netns", "exec"]).args(host.split(' ')).arg(CASTFLOW);
-        Running::start(command.args(arguments.split_whitespace()))
-    };
     let mut receiver =
         on("receiver", "receive --once --listen 0.0.0.0:7400 --advertise 192.0.2.1:7400");
     let clocks = format!(

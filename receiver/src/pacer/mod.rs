@@ -2,6 +2,7 @@
 
 mod cadence;
 mod present_queue;
+mod presenter;
 mod refresh_clock;
 mod swap_interval;
 
@@ -14,6 +15,7 @@ use tracing_flow::Timestamp;
 
 use self::cadence::Cadence;
 pub use self::present_queue::PresentQueue;
+pub use self::presenter::{PlannedFrame, PlayerReports, Presenter};
 use self::refresh_clock::RefreshClock;
 use self::swap_interval::SwapInterval;
 
@@ -169,7 +171,7 @@ impl Pacer {
 
     /// Plans a frame that is `due` at that time. Give it frames in order.
     pub fn plan(&mut self, now: Timestamp, due: Timestamp) -> Plan {
-        let (period, soonest) = (self.refresh_period(), self.clock.at_or_after(now + self.latch));
+        let (period, soonest) = (self.refresh_period(), self.soonest(now));
         let refresh = self.cadence.refresh_for(due, self.frame_interval, &self.clock).max(soonest);
         // At the stream's own interval its times set the cadence, and no frame need be left out.
         let is_slowed = self.swap_interval() > self.natural_swap();
@@ -213,6 +215,11 @@ impl Pacer {
         let miss = |rate: &FrameRate| shown_for(rate).abs_diff(wanted).as_micros() / 5;
         let good = supported.iter().filter(|rate| shown_for(rate) <= shortest.mul_f64(1.0 + WHOLE));
         good.min_by_key(|rate| (miss(rate), std::cmp::Reverse(rate.interval()))).copied()
+    }
+
+    /// The first refresh whose frame has not been taken by `now`.
+    fn soonest(&self, now: Timestamp) -> Timestamp {
+        self.clock.at_or_after(now + self.latch)
     }
 
     /// The fewest refreshes that lie between two of the stream's frames.
