@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::connection::{Connection, PATIENCE};
+use crate::connection::{Connection, REPLY_TIMEOUT};
 use crate::listener::Verdict;
 use crate::message::{
     AUDIO_MIRRORING_APP, CONNECTION, DEVICE_AUTH, EVERYONE, MIRRORING_APP, PLATFORM_RECEIVER,
@@ -24,8 +24,10 @@ const APPS: [&str; 2] = [MIRRORING_APP, AUDIO_MIRRORING_APP];
 /// Serves a sender until either end has had enough.
 pub(crate) async fn serve(tcp: TcpStream, identity: Arc<Identity>, offers: mpsc::Sender<Offered>) {
     let (Ok(peer), Ok(local)) = (tcp.peer_addr(), tcp.local_addr()) else { return };
-    let Ok(Ok((stream, certificate))) = timeout(PATIENCE, tls::accept(tcp)).await else { return };
-    let connection = Connection::new(stream, (PLATFORM_RECEIVER, PLATFORM_SENDER), PATIENCE);
+    let Ok(Ok((stream, certificate))) = timeout(REPLY_TIMEOUT, tls::accept(tcp)).await else {
+        return;
+    };
+    let connection = Connection::new(stream, (PLATFORM_RECEIVER, PLATFORM_SENDER), REPLY_TIMEOUT);
     let state = State::Idle;
     Agent { connection, certificate, identity, offers, peer, local, app: None, state }.run().await;
 }

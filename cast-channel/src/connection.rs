@@ -12,7 +12,7 @@ use crate::message::{HEARTBEAT, Route};
 use crate::{CastMessage, End};
 
 /// How long a peer has for each step. Heartbeats go at half this: Chrome's five seconds.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A peer that lets this many heartbeats in a row go unanswered is gone.
 const MISSED_BEATS: u32 = 3;
@@ -128,7 +128,7 @@ mod tests {
     fn pair() -> (Connection, Connection) {
         let (near, far) = tokio::io::duplex(4096);
         let quick = Connection::new(Box::new(near), ("a", "b"), Duration::from_millis(2));
-        (quick, Connection::new(Box::new(far), ("b", "a"), PATIENCE))
+        (quick, Connection::new(Box::new(far), ("b", "a"), REPLY_TIMEOUT))
     }
 
     #[tokio::test]

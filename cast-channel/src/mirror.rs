@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::connection::{Connection, PATIENCE};
+use crate::connection::{Connection, REPLY_TIMEOUT};
 use crate::message::{
     AUDIO_MIRRORING_APP, CONNECTION, DEVICE_AUTH, MIRRORING_APP, PLATFORM_RECEIVER,
     PLATFORM_SENDER, RECEIVER, Route, STREAMING,
@@ -19,7 +19,7 @@ use crate::{CastMessage, Channel, End, Error, Session, TrustRoots, auth, tls};
 const TO_PLATFORM: Route<'static> = (PLATFORM_SENDER, PLATFORM_RECEIVER);
 
 /// A TV may have to wake up, or ask its viewer, so a launch gets this many times the patience.
-const LAUNCH_PATIENCE: u32 = 6;
+const LAUNCH_FACTOR: u32 = 6;
 
 /// Whom to trust, and how long to wait.
 #[derive(Debug, Clone)]
@@ -33,7 +33,7 @@ pub struct MirrorConfig {
 
 impl Default for MirrorConfig {
     fn default() -> Self {
-        Self { roots: TrustRoots::default(), patience: PATIENCE }
+        Self { roots: TrustRoots::default(), patience: REPLY_TIMEOUT }
     }
 }
 
@@ -185,7 +185,7 @@ impl Remote {
                 _ => None,
             }
         };
-        self.expect(WHAT, self.patience * LAUNCH_PATIENCE, launched).await
+        self.expect(WHAT, self.patience * LAUNCH_FACTOR, launched).await
     }
 
     /// Returns the session and the device's port for media.

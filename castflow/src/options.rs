@@ -19,7 +19,7 @@ pub struct Options {
     /// The bitrate below which one of several receivers does not pull the others. It then loses
     /// frames instead. By default the encoder is advised to suit the slowest that answers.
     pub shared_bitrate_floor: Option<Bitrate>,
-    /// How long to wait for a peer that is silent or restarting: 40 s, and at least 3 s.
+    /// How long to wait for a peer that is silent or restarting: 40 s. A silent one gets at least 3 s.
     #[cfg(feature = "invite")]
     pub timeout: Duration,
     /// Whether a sender begins a new session when its receiver restarts. The default is to.

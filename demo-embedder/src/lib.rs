@@ -9,11 +9,12 @@
 //!
 //! ```
 //! use std::time::Duration;
+//! use castflow::Wait;
 //! use castflow_demo_embedder::{Loopback, Player, Source, SourceOptions};
 //!
 //! let length = Some(Duration::from_millis(200));
 //! let source = Source::open(SourceOptions { length, ..SourceOptions::default() })?;
-//! Loopback::default().run(source, Player::default())?;
+//! Loopback::default().run(source, Player::default()).wait()?;
 //! # Ok::<(), castflow_demo_embedder::Error>(())
 //! ```
 

@@ -4,7 +4,7 @@ use std::{io, thread};
 
 use castflow::link::sim::Conditions;
 use castflow::link::{Authenticated, Endpoint, Impaired, Link, LinkSecret, Side};
-use castflow::{Answer, Negotiated, Options, Receiver, Sender, Wait};
+use castflow::{Answer, Interrupt, Negotiated, Options, Receiver, Sender, Wait};
 use castflow_media::Stalls;
 
 use crate::{Error, Player, Source, Stage, Stall, join, send};
@@ -20,7 +20,19 @@ pub struct Loopback {
 
 impl Loopback {
     /// Streams all of `source` to `player`, with the player's stalls at both ends.
-    pub fn run(self, source: Source, player: Player) -> Result<(), Error> {
+    /// Dropping the future stops the source.
+    pub async fn run(self, source: Source, player: Player) -> Result<(), Error> {
+        let (_stop, done) = (RaiseOnDrop(source.stop()), Interrupt::new());
+        let on_exit = RaiseOnDrop(done.clone());
+        let running = thread::spawn(move || {
+            let _on_exit = on_exit;
+            self.stream(source, &player)
+        });
+        done.raised().await;
+        running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    fn stream(self, source: Source, player: &Player) -> Result<(), Error> {
         let (sender, stop) = (Sender::new(source.offer()), source.stop());
         let receiver = self.connect(&sender, &player.stalls)?;
         // Each half ends when the other has.
@@ -61,5 +73,13 @@ impl Loopback {
         let conditions =
             Conditions { delay: self.rtt / 2, loss: self.loss, holds, ..Conditions::default() };
         Ok(Box::new(Impaired::new(link, conditions, side as u64)?))
+    }
+}
+
+struct RaiseOnDrop(Interrupt);
+
+impl Drop for RaiseOnDrop {
+    fn drop(&mut self) {
+        self.0.raise();
     }
 }

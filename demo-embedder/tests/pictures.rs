@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use castflow::{FrameId, PlayoutDelay, Resolution};
+use castflow::{FrameId, PlayoutDelay, Resolution, Wait};
 use castflow_demo_embedder::{Content, Loopback, Picture, Player, Source, SourceOptions};
 use castflow_media::Error;
 use parking_lot::Mutex;
@@ -27,7 +27,7 @@ fn decoded(source: Source) -> Vec<Picture> {
     let kept = Arc::clone(&pictures);
     let inspect = move |id: FrameId, picture: &Picture| _ = kept.lock().insert(id, picture.clone());
     let player = Player { inspect: Some(Arc::new(inspect)), ..Player::default() };
-    Loopback::default().run(source, player).unwrap();
+    Loopback::default().run(source, player).wait().unwrap();
     std::mem::take(&mut *pictures.lock()).into_values().collect()
 }
 
@@ -63,6 +63,15 @@ fn an_odd_sized_444_y4m_file_with_an_awkward_name_plays() {
         assert_eq!(picture.size(), Resolution { width: 64, height: 48 });
         assert!(psnr(picture, &[shade; 64 * 48 * 3 / 2]) > 35.0);
     }
+}
+
+#[test]
+fn a_run_that_is_dropped_stops_its_source() {
+    let options = SourceOptions { length: Some(Duration::MAX), ..Default::default() };
+    let source = Source::open(options).unwrap();
+    let (stop, run) = (source.stop(), Loopback::default().run(source, Player::default()));
+    assert!(run.wait_timeout(Duration::from_millis(200)).is_none());
+    assert!(stop.is_raised());
 }
 
 #[test]

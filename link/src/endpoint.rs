@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use quinn_udp::{BATCH_SIZE, RecvMeta, Transmit, UdpSocketState};
-use rustc_hash::FxHashMap;
 use tokio::task::AbortHandle;
 
 use crate::arrival::{ArrivalClock, Reading};
 use crate::readable::Readable;
+use crate::routes::{Migrating, Route, Routes};
 use crate::{Datagrams, Inbox, Link, SAFE_DATAGRAM, Timestamp};
 
 /// Room for a large key frame that arrives while the reading thread is busy. The system may
@@ -46,7 +45,7 @@ struct Socket {
     io: Readable,
     state: UdpSocketState,
     local: SocketAddr,
-    routes: Mutex<Routes>,
+    routes: Routes,
     strays: AtomicU64,
     quic: OnceLock<Quic>,
 }
@@ -67,45 +66,6 @@ impl fmt::Debug for Quic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Quic").finish_non_exhaustive()
     }
-}
-
-#[derive(Debug, Default)]
-struct Routes {
-    /// The links that hear one address and no other.
-    dedicated: FxHashMap<SocketAddr, Arc<Route>>,
-    /// The rest, to which datagrams are offered in turn.
-    open: Vec<Arc<Route>>,
-    /// The link that last took datagrams from each address.
-    latest: FxHashMap<SocketAddr, Arc<Route>>,
-    /// The links whose peers may turn up at any address.
-    migrating: Arc<[MigratingRoute]>,
-}
-
-type MigratingRoute = (Arc<Route>, Weak<dyn Migrating>);
-
-impl Routes {
-    fn remove_addresses(&mut self, route: &Arc<Route>) {
-        self.dedicated.retain(|_, other| !Arc::ptr_eq(other, route));
-        self.open.retain(|other| !Arc::ptr_eq(other, route));
-        self.latest.retain(|_, other| !Arc::ptr_eq(other, route));
-    }
-}
-
-#[derive(Debug, Default)]
-struct Route {
-    peer: Mutex<Option<Peer>>,
-    inbox: OnceLock<Weak<dyn Inbox>>,
-}
-
-/// The inbox of a link that knows its peer's datagrams, wherever they come from.
-pub(crate) trait Migrating: Inbox {
-    /// Takes datagrams that no link wanted `from` that address. Returns whether they are its own.
-    fn receive_from(
-        &self,
-        now: Timestamp,
-        from: Peer,
-        datagrams: &mut dyn Iterator<Item = &[u8]>,
-    ) -> bool;
 }
 
 /// The far end of a path.
@@ -158,15 +118,15 @@ impl Endpoint {
     /// A link to whoever first sends a datagram that the link's inbox takes for its own.
     pub fn accept(&self) -> UdpLink {
         let route = Arc::new(Route::default());
-        self.0.socket.routes.lock().open.push(Arc::clone(&route));
+        self.0.socket.routes.open(&route);
         UdpLink { endpoint: self.clone(), route }
     }
 
     /// A link that hears all that comes from the address of `peer`, and nothing else. It takes
     /// over from any earlier such link. However many there are, a datagram costs one look-up.
     pub fn dedicate(&self, peer: Peer) -> UdpLink {
-        let route = Arc::new(Route { peer: Some(peer).into(), inbox: OnceLock::new() });
-        self.0.socket.routes.lock().dedicated.insert(peer.address, Arc::clone(&route));
+        let route = Arc::default();
+        self.0.socket.routes.dedicate(&route, peer);
         UdpLink { endpoint: self.clone(), route }
     }
 
@@ -256,47 +216,11 @@ impl Socket {
         }
         let media = || datagrams.iter().filter(|it| quic.is_none() || !Quic::owns(it));
         media().next()?;
-        let offer = |route: &Route| {
-            let inbox = route.inbox.get()?.upgrade()?;
-            inbox.receive(now, &mut media()).then_some(inbox)
-        };
-        let dedicated = self.routes.lock().dedicated.get(&peer.address).cloned();
-        let inbox = match &dedicated {
-            Some(route) => offer(route),
-            None => self.find_taker(peer, offer),
-        };
-        // A NAT may also hand one peer the address that another had.
-        let inbox = inbox.or_else(|| {
-            let migrating = Arc::clone(&self.routes.lock().migrating);
-            let was_tried = |route| dedicated.as_ref().is_some_and(|it| Arc::ptr_eq(it, route));
-            let others = migrating.iter().filter(|(route, _)| !was_tried(route));
-            let mut inboxes = others.filter_map(|(_, inbox)| inbox.upgrade());
-            Some(inboxes.find(|it| it.receive_from(now, peer, &mut media()))? as Arc<dyn Inbox>)
-        });
-        if inbox.is_none() && dedicated.is_none() {
+        let (inbox, is_stray) = self.routes.deliver(now, peer, media);
+        if is_stray {
             self.stray(media().count());
         }
         inbox
-    }
-
-    /// Makes an `offer` to the link that had the last datagrams from `from`, and then to others.
-    fn find_taker<T>(&self, from: Peer, offer: impl Fn(&Route) -> Option<T>) -> Option<T> {
-        let latest = self.routes.lock().latest.get(&from.address).cloned();
-        if let Some(taker) = latest.as_deref().and_then(&offer) {
-            return Some(taker);
-        }
-        let mut others = self.routes.lock().open.clone();
-        others.retain(|route| {
-            let may_be_its =
-                route.peer.lock().is_none_or(|peer| peer.address.ip() == from.address.ip());
-            may_be_its && latest.as_ref().is_none_or(|tried| !Arc::ptr_eq(tried, route))
-        });
-        let (taker, route) = others.into_iter().find_map(|route| Some((offer(&route)?, route)))?;
-        route.peer.lock().get_or_insert(from);
-        let latest = &mut self.routes.lock().latest;
-        latest.retain(|_, known| !Arc::ptr_eq(known, &route));
-        latest.insert(from.address, route);
-        Some(taker)
     }
 
     fn stray(&self, count: usize) {
@@ -323,16 +247,12 @@ impl UdpLink {
 
     /// Offers `inbox` the datagrams that no link wants.
     pub(crate) fn allow_migration(&self, inbox: Weak<dyn Migrating>) {
-        let migrating = &mut self.endpoint.0.socket.routes.lock().migrating;
-        *migrating = migrating.iter().cloned().chain([(Arc::clone(&self.route), inbox)]).collect();
+        self.endpoint.0.socket.routes.allow_migration(&self.route, inbox);
     }
 
     /// From now on it sends to `peer`, and is dedicated to that address.
     pub(crate) fn migrate(&self, peer: Peer) {
-        let mut routes = self.endpoint.0.socket.routes.lock();
-        routes.remove_addresses(&self.route);
-        routes.dedicated.insert(peer.address, Arc::clone(&self.route));
-        *self.route.peer.lock() = Some(peer);
+        self.endpoint.0.socket.routes.dedicate(&self.route, peer);
     }
 }
 
@@ -357,9 +277,6 @@ impl Link for UdpLink {
 
 impl Drop for UdpLink {
     fn drop(&mut self) {
-        let mut routes = self.endpoint.0.socket.routes.lock();
-        routes.remove_addresses(&self.route);
-        let others = routes.migrating.iter().filter(|(it, _)| !Arc::ptr_eq(it, &self.route));
-        routes.migrating = others.cloned().collect();
+        self.endpoint.0.socket.routes.remove(&self.route);
     }
 }

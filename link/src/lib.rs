@@ -26,6 +26,7 @@ mod driver;
 mod endpoint;
 mod impaired;
 mod readable;
+mod routes;
 mod runtime;
 pub mod sim;
 mod timer;

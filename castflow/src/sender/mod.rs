@@ -1,19 +1,22 @@
 //! One set of streams, sent to any number of receivers.
 
 mod branch;
+mod new_session;
 mod peer;
 mod stream;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use castflow_link::Link;
+use castflow_sender::Sender as Media;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use self::new_session::NewSession;
 pub use self::peer::Peer;
-use self::peer::{Media, NewSession};
 pub use self::stream::SendStream;
 use self::stream::Sent;
 use crate::connection::Channel;
@@ -30,8 +33,9 @@ pub struct Sender(Arc<Owner>);
 #[derive(Debug)]
 struct Owner {
     settings: Arc<Settings>,
-    /// Absent once it is closed. Whoever uses the peers takes a copy, and holds no lock meanwhile.
-    peers: Mutex<Option<Arc<[Peer]>>>,
+    /// Whoever uses them takes a copy, and holds no lock meanwhile.
+    peers: Mutex<Arc<[Peer]>>,
+    is_closed: AtomicBool,
     /// By the streams' places in the offer.
     sent: Vec<Mutex<Sent>>,
 }
@@ -55,7 +59,8 @@ impl Sender {
     pub fn with_options(offer: Offer, options: Options) -> Self {
         let sent = offer.streams.iter().map(|_| Mutex::default()).collect();
         let settings = Settings { offer: offer.into(), options, changed: watch::Sender::new(()) };
-        Self(Arc::new(Owner { settings: settings.into(), peers: Some([].into()).into(), sent }))
+        let (peers, is_closed) = Default::default();
+        Self(Arc::new(Owner { settings: settings.into(), peers, is_closed, sent }))
     }
 
     /// Adds the receiver that made `invite`.
@@ -111,11 +116,11 @@ impl Sender {
 
     fn add(&self, new: NewSession) -> Result<Peer, Error> {
         let peer = Peer::start(new, Arc::clone(&self.0.settings))?;
-        let before = self.0.peers.lock().as_mut().map(|peers| {
-            let staying = peers.iter().filter(|peer| !peer.is_closed()).cloned();
-            std::mem::replace(peers, staying.chain([peer.clone()]).collect())
-        });
-        if before.is_none() {
+        let mut peers = self.0.peers.lock();
+        let before = Arc::clone(&peers);
+        *peers = before.iter().filter(|it| !it.is_closed()).chain([&peer]).cloned().collect();
+        drop(peers);
+        if self.0.is_closed() {
             drop(peer.close());
             return Err(Error::Closed);
         }
@@ -166,7 +171,7 @@ impl Sender {
 
     /// Ends every session once its frames in flight have arrived. The future waits for the
     /// receivers' last flow events or logs, and gives the first reason why a session did not end in
-    /// good order.
+    /// good order. It can be called again, to wait again.
     pub fn close(&self) -> impl Future<Output = Result<(), Error>> + use<> {
         let peers = self.0.close();
         async move {
@@ -181,11 +186,16 @@ impl Sender {
 
 impl Owner {
     fn peers(&self) -> Arc<[Peer]> {
-        self.peers.lock().clone().unwrap_or_default()
+        Arc::clone(&self.peers.lock())
+    }
+
+    fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
     }
 
     fn close(&self) -> Arc<[Peer]> {
-        let peers = self.peers.lock().take().unwrap_or_default();
+        self.is_closed.store(true, Ordering::SeqCst);
+        let peers = self.peers();
         peers.iter().for_each(|peer| drop(peer.close()));
         self.settings.changed.send_replace(());
         peers

@@ -105,6 +105,9 @@ impl SendStream {
     }
 
     fn branches(&self) -> Vec<Arc<Branch>> {
+        if self.sender.is_closed() {
+            return Vec::new();
+        }
         self.sender.peers().iter().filter_map(|peer| peer.branch(self.place)).collect()
     }
 

@@ -100,6 +100,17 @@ fn dropping_either_end_ends_the_other_in_good_order() {
 }
 
 #[test]
+fn a_close_that_was_interrupted_can_be_waited_for_again() {
+    let sender = Sender::new(offer());
+    let (_, receiver) = add_receiver(&sender);
+    for _ in 0..2 {
+        assert!(sender.close().wait_timeout(Duration::from_millis(10)).is_none());
+        assert_eq!(sender.video().unwrap().try_enqueue(key(1)), Err(Refusal::Closed));
+    }
+    close(&sender, &[&receiver]);
+}
+
+#[test]
 fn a_sender_reconnects_with_new_keys_to_a_receiver_that_keeps_its_identity() {
     let (folder, mut keeping) = (tempfile::tempdir().unwrap(), options());
     keeping.identity = Some(folder.path().into());

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use castflow::Wait;
 use castflow_demo_embedder::{Loopback, Player, Stall};
 
 use super::options::{DisplayArgs, SourceArgs, up_to};
@@ -34,6 +35,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let player = Player { stalls: args.stall, ..args.display.player(&run) };
     let path = Loopback { rtt: Duration::from_secs_f64(args.rtt / 1e3), loss: args.loss / 100.0 };
     run.say(format_args!("Streaming {source} over loopback. Ctrl-C ends it."));
-    let outcome = path.run(source, player);
+    let outcome = path.run(source, player).wait();
     run.finish(outcome.map_err(Into::into))
 }

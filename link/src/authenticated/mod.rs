@@ -14,7 +14,7 @@ use self::path_validation::{PathMessage, PathValidator};
 use self::replay::ReplayWindow;
 pub use self::tag::LinkSecret;
 use self::tag::{Signer, TRAILER_LEN, Tagged, Verifier};
-use crate::endpoint::Migrating;
+use crate::routes::Migrating;
 use crate::{Datagrams, Inbox, Link, Peer, Side, Timestamp, UdpLink};
 
 /// A link that tags every datagram, and delivers only those that its peer tagged, once each.

@@ -7,10 +7,10 @@ use tokio::task::JoinHandle;
 
 use crate::{LOOPBACK, Pair, listener};
 
-/// A session through a relay, which sends on whatever `meddle` makes of each media datagram.
+/// A session through a relay, which sends on whatever `tamper` makes of each media datagram.
 async fn relayed(
     listener: &mut Listener,
-    meddle: fn(&[u8]) -> Vec<Vec<u8>>,
+    tamper: fn(&[u8]) -> Vec<Vec<u8>>,
 ) -> (Pair, JoinHandle<()>) {
     let (socket, receiver) =
         (UdpSocket::bind(LOOPBACK).await.unwrap(), listener.invite().addresses[0]);
@@ -21,7 +21,7 @@ async fn relayed(
         while let Ok((len, from)) = socket.recv_from(&mut buffer).await {
             let (datagram, sender) = (&buffer[..len], *sender.get_or_insert(from));
             let is_media = datagram[0] >> 6 == 2;
-            for datagram in if is_media { meddle(datagram) } else { vec![datagram.into()] } {
+            for datagram in if is_media { tamper(datagram) } else { vec![datagram.into()] } {
                 _ = socket.send_to(&datagram, if from == sender { receiver } else { sender }).await;
             }
         }
