@@ -69,6 +69,11 @@ pub enum Fault {
     )]
     OtherClock { column: String, reference: String, how: String },
     #[error(
+        "`{column}` does not advance from frame to frame, so it looks to be a duration. Give the \
+         moment at which each stage began and ended, as `NAME_begin_ms` and `NAME_end_ms`"
+    )]
+    Durations { column: String },
+    #[error(
         "its `{column}` contradicts that of the same frame on line {other_line} of {other_file}. \
          Give each frame a number of its own, or each stream a name in a `stream` column"
     )]

@@ -65,7 +65,8 @@ pub(super) fn record(table: &mut Table, out: &mut OfflineRecording<'_>) -> Resul
         out.advance(at);
         let stream = usize::from(entries[0].stream);
         let (flow, serial) = streams[stream].get_or_insert_with(|| {
-            let info = StreamInfo { session: Some(0), ..table.streams[stream].clone() };
+            let process = Some(table.files[frame.row.place.file].clone());
+            let info = StreamInfo { session: Some(0), process, ..table.streams[stream].clone() };
             (out.open(StreamKey(stream as u64), Side::Receiver, Host::local(), at, info), 0)
         });
         frame.emit(out, *flow, *serial, last_played[stream] > Some(begin));

@@ -1,5 +1,6 @@
 //! Which columns are steps and stages. Their names propose, and their values must bear it out.
 
+use std::cmp::Ordering;
 use std::convert::Infallible;
 use std::ops::RangeInclusive;
 
@@ -13,6 +14,9 @@ pub(super) const OTHER_CLOCK: i64 = 3_600_000_000_000;
 
 /// A column's pace is judged on its first rows, if it has the least of these.
 const SAMPLE_ROWS: RangeInclusive<usize> = 4..=1024;
+
+/// Fewer rows cannot show that a column does not advance.
+const MIN_TREND: usize = 8;
 
 #[derive(Debug, Default)]
 pub(super) struct Schema {
@@ -116,6 +120,21 @@ impl Schema {
     }
 }
 
+/// Whether values, each with its stream and frame number, advance from frame to frame as moments do.
+/// Rows with no numbers may be in any order, and then a column's name is trusted if it `is_time`.
+fn advances(mut sample: Vec<(u16, Option<u64>, i64)>, is_time: bool) -> bool {
+    let has_trend = |sample: &[(u16, Option<u64>, i64)]| {
+        let pairs = || sample.array_windows().filter(|[a, b]| a.0 == b.0);
+        let [rises, falls] = [Ordering::Less, Ordering::Greater]
+            .map(|order| pairs().filter(|[a, b]| a.2.cmp(&b.2) == order).count());
+        pairs().count() < MIN_TREND || rises.max(falls) > 3 * rises.min(falls) + pairs().count() / 8
+    };
+    sample.sort_by_key(|it| it.0);
+    let (in_row_order, is_numbered) = (has_trend(&sample), sample.iter().all(|it| it.1.is_some()));
+    sample.sort_by_key(|it| (it.0, it.1));
+    in_row_order || if is_numbered { has_trend(&sample) } else { is_time }
+}
+
 /// The columns that hold moments on the table's clock. A note names those that are left out.
 fn find_times(table: &mut Table) -> Result<Vec<usize>, Fault> {
     let columns = &table.columns;
@@ -139,13 +158,19 @@ fn find_times(table: &mut Table) -> Result<Vec<usize>, Fault> {
         (name == "capture", is_time_name(name), span)
     };
     let reference = candidates.iter().copied().max_by_key(standing).ok_or(Fault::NoTimes)?;
-    let mut paces = vec![Pace::default(); columns.len()];
+    let (mut paces, mut sample) = (vec![Pace::default(); columns.len()], Vec::new());
     let Ok(()) = table.rows.try_for_each(|_, row| {
         if let Some(&(_, at)) = row.cells.iter().find(|cell| cell.0 == reference) {
             row.cells.iter().for_each(|&(column, value)| paces[column].add(at, value));
+            if sample.len() < *SAMPLE_ROWS.end() {
+                sample.push((row.stream, row.frame.and_then(Result::ok), at));
+            }
         }
         Ok::<_, Infallible>(())
     });
+    if !advances(sample, is_time_name(&columns[reference].name)) {
+        return Err(Fault::Durations { column: columns[reference].header.clone() });
+    }
     let (mut times, mut left_out) = (Vec::new(), Vec::new());
     for (index, column) in columns.iter().enumerate().filter(|(_, it)| !it.name.is_empty()) {
         // One that shares no row with the reference must at least share its hours.

@@ -72,6 +72,24 @@ fn an_argument_of_any_type_ties_slices_into_frames() {
 }
 
 #[test]
+fn pipelines_that_share_only_the_arguments_name_are_streams_of_their_own() {
+    let sound = |n: u64| json!({"name": "Audio Encode", "ph": "X", "ts": n * 10_000, "dur": 300, "args": {"rtp": n * 480}});
+    let mut all = events(|slice, frame| vec![with(&slice, json!({"args": {"rtp": frame * 1800}}))]);
+    all.extend((0..100).map(sound));
+    let mut found = read(object(all), Some("rtp")).unwrap();
+    assert_eq!(
+        found.frames.extract_if(.., |it| (&*it.0, it.3) == ("Audio Encode", 300)).count(),
+        100
+    );
+    assert!(assert_pipeline(Ok(found)).notes[0].contains("each is taken for a stream"));
+
+    let either = |n: u64| {
+        with(&sound(n), json!({"name": if n.is_multiple_of(4) { "key" } else { "delta" }}))
+    };
+    assert!(read(object((0..100).map(either).collect()), Some("rtp")).unwrap().notes.is_empty());
+}
+
+#[test]
 fn begins_and_ends_pair_up_around_other_slices_and_in_any_order() {
     let mut events = events(|slice, frame| {
         let inner = with(&slice, json!({"name": "malloc", "ts": end_of(&slice) - 900}));

@@ -236,6 +236,13 @@ fn a_fault_is_named_with_its_line_its_value_and_the_fix() {
         (cell(1, 7, "played_out_s"), &["`played_out_s` does not keep time with `capture_ms`"]),
         (cell(1, 6, "Capture (us)"), &["line 1", "`capture_ms` and `Capture (us)` are the same"]),
         ("frame;capture_ms\n0;1,000\n".into(), &["line 2", "\"1,000\"", "decimals or thousands"]),
+        (
+            format!(
+                "frame,capture_ms,encode_ms\n{}",
+                (0..99).map(|n| format!("{n},{},4\n", n * n % 7)).collect::<String>()
+            ),
+            &["`capture_ms` does not advance", "a duration"],
+        ),
         (format!("{HEADER}\n"), &["a: no row has a time"]),
         ("Dear reader,\nhello.\n".into(), &["not a table of timings"]),
         (json_lines().replacen("80.000", "80,000", 1), &["line 3", "JSON"]),

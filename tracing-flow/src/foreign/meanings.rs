@@ -190,6 +190,11 @@ impl Meanings {
         Some((self.names[name as usize].as_ref()?, name))
     }
 
+    /// The name that has `index`. It takes a search.
+    pub(super) fn text(&self, index: u32) -> &str {
+        self.name_indexes.iter().find(|it| *it.1 == index).map_or("", |it| it.0)
+    }
+
     /// Whether `entry` says anything without a frame.
     pub(super) fn is_notice(&self, entry: &Entry) -> bool {
         !matches!(self.get(entry).said, Said::Named { .. } | Said::Nothing)

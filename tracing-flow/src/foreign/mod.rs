@@ -28,6 +28,7 @@ mod alignment;
 mod event;
 mod identity;
 mod meanings;
+mod pipelines;
 mod replay;
 mod slices;
 mod sorter;
@@ -170,6 +171,9 @@ impl ForeignTrace {
         notes.dedup();
         let is_several = files.len() > 1;
         let mut entries = alignment::merge(files, &self.meanings, &mut notes)?;
+        if !by_flow {
+            notes.extend(pipelines::separate(&mut entries, &mut self.meanings)?);
+        }
         let identities = replay::survey(&mut entries, &self.meanings)?;
         let is_named = !by_flow || self.steps > 0;
         if identities.frames() == 0 || !(is_named || identities.are_alike()) {
