@@ -21,6 +21,13 @@ struct Entry {
     id: u64,
     begin: i64,
     offset: u32,
+    has_playout: bool,
+}
+
+impl Entry {
+    fn has_id_of(&self, other: &Self) -> bool {
+        self.has_id && (self.stream, true, self.id) == (other.stream, other.has_id, other.id)
+    }
 }
 
 /// One frame's values, by column.
@@ -46,12 +53,15 @@ pub(super) fn record(table: &mut Table, out: &mut OfflineRecording<'_>) -> Resul
     // When each stream's last playout was: a frame from before then that has none was not shown.
     let mut last_played = vec![None; table.streams.len()];
     while let Some(entry) = entries.get(first) {
-        let rows = frame.gather(&entries[first..])?;
+        let is_alone = entries.get(first + 1).is_none_or(|next| !next.has_id_of(entry));
+        let rows = if is_alone { 1 } else { frame.gather(&entries[first..])? };
         if rows > 1 {
             frame.check().map_err(|fault| (frame.row.place, fault))?;
         }
-        let last = &mut last_played[usize::from(entry.stream)];
-        *last = frame.get(schema.played_out).and(Some(entry.begin)).max(*last);
+        if entries[first..][..rows].iter().any(|it| it.has_playout) {
+            let last = &mut last_played[usize::from(entry.stream)];
+            *last = Some(entry.begin).max(*last);
+        }
         frames.push((entry.begin, first as u32, rows as u32));
         first += rows;
     }
@@ -116,6 +126,7 @@ impl Values<'_> {
                         id,
                         begin,
                         offset,
+                        has_playout: self.get(self.schema.played_out).is_some(),
                     });
                 }
                 (Ok(()), None) => {}
@@ -157,11 +168,8 @@ impl Values<'_> {
         self.values.fill(None);
         table.rows.get(first.offset, &mut self.row);
         Self::add(&mut self.values, schema, &self.row);
-        let is_same_id = |it: &&Entry| {
-            first.has_id && (it.stream, it.has_id, it.id) == (first.stream, true, first.id)
-        };
         let mut rows = 1;
-        for entry in entries[1..].iter().take_while(is_same_id) {
+        for entry in entries[1..].iter().take_while(|it| it.has_id_of(&first)) {
             let mut row = Row::default();
             table.rows.get(entry.offset, &mut row);
             let differs = |&&(column, value): &&(usize, i64)| {

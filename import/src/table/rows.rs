@@ -34,6 +34,8 @@ pub(super) struct Rows {
     bytes: Vec<u8>,
     /// What a row's first value counts from.
     origin: Option<i64>,
+    /// By column, its least and greatest value.
+    ranges: Vec<Option<(i64, i64)>>,
 }
 
 impl Rows {
@@ -57,8 +59,15 @@ impl Rows {
             leb128::write::unsigned(&mut self.bytes, column as u64)?;
             leb128::write::signed(&mut self.bytes, value.wrapping_sub(previous))?;
             previous = value;
+            self.ranges.resize(self.ranges.len().max(column + 1), None);
+            let (least, most) = self.ranges[column].unwrap_or((value, value));
+            self.ranges[column] = Some((least.min(value), most.max(value)));
         }
         Ok(())
+    }
+
+    pub(super) fn range(&self, column: usize) -> Option<(i64, i64)> {
+        *self.ranges.get(column)?
     }
 
     /// Unpacks the row at `offset`, of which the first is 0. Returns the offset of the next.

@@ -1,7 +1,6 @@
 //! Which columns are steps and stages. Their names propose, and their values must bear it out.
 
 use std::cmp::Ordering;
-use std::convert::Infallible;
 use std::ops::RangeInclusive;
 
 use tracing_flow::{Fact, Role, Step};
@@ -138,14 +137,7 @@ fn advances(mut sample: Vec<(u16, Option<u64>, i64)>, is_time: bool) -> bool {
 /// The columns that hold moments on the table's clock. A note names those that are left out.
 fn find_times(table: &mut Table) -> Result<Vec<usize>, Fault> {
     let columns = &table.columns;
-    let mut ranges = vec![None; columns.len()];
-    let Ok(()) = table.rows.try_for_each(|_, row| {
-        for &(column, value) in &row.cells {
-            let (least, most) = ranges[column].unwrap_or((value, value));
-            ranges[column] = Some((least.min(value), most.max(value)));
-        }
-        Ok::<_, Infallible>(())
-    });
+    let ranges: Vec<_> = (0..columns.len()).map(|column| table.rows.range(column)).collect();
     let is_time = |&index: &usize| {
         matches!(columns[index].content, Content::Time(_)) && ranges[index].is_some()
     };
@@ -159,14 +151,15 @@ fn find_times(table: &mut Table) -> Result<Vec<usize>, Fault> {
     };
     let reference = candidates.iter().copied().max_by_key(standing).ok_or(Fault::NoTimes)?;
     let (mut paces, mut sample) = (vec![Pace::default(); columns.len()], Vec::new());
-    let Ok(()) = table.rows.try_for_each(|_, row| {
+    // It stops once every column has its sample.
+    _ = table.rows.try_for_each(|_, row| {
         if let Some(&(_, at)) = row.cells.iter().find(|cell| cell.0 == reference) {
             row.cells.iter().for_each(|&(column, value)| paces[column].add(at, value));
             if sample.len() < *SAMPLE_ROWS.end() {
                 sample.push((row.stream, row.frame.and_then(Result::ok), at));
             }
         }
-        Ok::<_, Infallible>(())
+        candidates.iter().any(|&it| paces[it].0.len() < *SAMPLE_ROWS.end()).then_some(()).ok_or(())
     });
     if !advances(sample, is_time_name(&columns[reference].name)) {
         return Err(Fault::Durations { column: columns[reference].header.clone() });

@@ -54,12 +54,17 @@ impl<R: Read> Read for Watched<R> {
         }
         let len = (&mut self.source).take(self.allowance).read(buffer)?;
         self.allowance -= len as u64;
-        for (offset, &byte) in (self.passed..).zip(&buffer[..len]) {
-            if self.last == b'\n' || (self.last == b'\r' && byte != b'\n') {
-                self.line_starts.push_back(offset);
+        let read = &buffer[..len];
+        let after_breaks = memchr::memchr2_iter(b'\n', b'\r', read).map(|it| (read[it], it + 1));
+        for (before, place) in [(self.last, 0)].into_iter().chain(after_breaks) {
+            if read
+                .get(place)
+                .is_some_and(|&byte| before == b'\n' || (before == b'\r' && byte != b'\n'))
+            {
+                self.line_starts.push_back(self.passed + place as u64);
             }
-            self.last = byte;
         }
+        self.last = read.last().copied().unwrap_or(self.last);
         self.passed += len as u64;
         Ok(len)
     }
