@@ -74,6 +74,24 @@ fn parallel_stages_keep_their_times_and_each_its_stutter() {
 }
 
 #[test]
+fn times_before_zero_survive_in_a_trace() {
+    let folder = Folder::new();
+    let slice = |n: i64| json!({"name": "a", "ph": "X", "ts": n * 20_000, "dur": 9000, "args": {"picture": n}});
+    let rows: String = (-50..50).map(|n| format!("{},{}\n", n * 20, n * 20 + 9)).collect();
+    for file in
+        [format!("a_begin,a_end\n{rows}"), Value::from_iter((-50..50).map(slice)).to_string()]
+    {
+        folder.write("in", file);
+        folder.succeeds(&[&["merge", "in", "--out", "out", "--force"][..], &OPTIONS].concat());
+        let merged = report(&folder, &["out"]);
+        assert_eq!(
+            (&merged["fps"], &merged["stages_ms"]["a"]["mean"]),
+            (&json!(50.0), &json!(9.0))
+        );
+    }
+}
+
+#[test]
 fn compare_reads_them_and_tells_a_trace_in_json_from_a_report() {
     let folder = Folder::new();
     for (extension, make) in [("csv", csv as fn(u64) -> String), ("json", chrome)] {

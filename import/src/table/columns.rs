@@ -10,6 +10,8 @@ pub(super) enum Content {
     Frame,
     Stream,
     Kind,
+    /// The name of the stage or step that the row is of, in a table with a row for each.
+    Stage,
     Fact(Fact),
     /// With no unit, only a date and time can be read.
     Time(Option<Unit>),
@@ -64,6 +66,7 @@ impl Column {
             ("frame" | "frame_id" | "frame_number", None) => Content::Frame,
             ("stream", None) => Content::Stream,
             ("kind", None) => Content::Kind,
+            ("stage" | "step" | "event", None) => Content::Stage,
             ("key_frame", None) => Content::Fact(Fact::KeyFrame),
             ("bytes", None) => Content::Fact(Fact::Bytes),
             ("", _) => Content::Ignored,
@@ -71,6 +74,16 @@ impl Column {
         };
         let is_tentative = unit.is_none() && !is_time_name(&name);
         Self { header: header.replace(char::is_control, " "), name, content, is_tentative }
+    }
+
+    /// What this column is in a row that names its `stage`, unless it is the same in every row.
+    pub(super) fn of_stage(&self, stage: &str) -> Option<Self> {
+        let header = match &*self.name {
+            "begin" | "start" | "end" => format!("{stage} {}", self.name),
+            "time" | "timestamp" | "ts" | "at" => stage.into(),
+            _ => return None,
+        };
+        Some(Self { content: self.content, is_tentative: false, ..Self::named(&header, None) })
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {

@@ -75,7 +75,7 @@ pub enum Fault {
     Durations { column: String },
     #[error(
         "its `{column}` contradicts that of the same frame on line {other_line} of {other_file}. \
-         Give each frame a number of its own, or each stream a name in a `stream` column"
+         Give each frame a number of its own, or tell the rows apart by a `stream` or `stage` column"
     )]
     SameFrame { column: String, other_file: String, other_line: u64 },
     #[error("it is PresentMon's, but lacks {0}. Record it again with the default columns")]

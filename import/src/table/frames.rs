@@ -1,8 +1,9 @@
 //! From rows in any order to frames in order of time.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use tracing_flow::{Flow, Host, OfflineRecording, Side, Step, StreamInfo, StreamKey, Timestamp};
+use tracing_flow::{Flow, Host, OfflineRecording, Side, Step, StreamInfo, StreamKey};
 
 use super::rows::{Place, Row};
 use super::schema::{OTHER_CLOCK, Schema};
@@ -10,6 +11,9 @@ use super::{Fault, Table};
 
 /// A time further than this before its frame's capture is a mistake, such as 0 for "never".
 const MAX_EARLY: i64 = 1_000_000_000;
+
+/// An id that comes again within this many frames, of far more, has not wrapped.
+const SOON: usize = 32;
 
 type Failure = (Place, Fault);
 
@@ -67,10 +71,11 @@ pub(super) fn record(table: &mut Table, out: &mut OfflineRecording<'_>) -> Resul
     }
     frames.sort_unstable_by_key(|&(begin, first, _)| (begin, first));
 
+    frame.check_reuse(&entries, frames.iter().map(|it| &entries[it.1 as usize]))?;
+
     let mut streams: Vec<Option<(Flow, u64)>> = vec![None; table.streams.len()];
     for (begin, first, rows) in frames {
-        let (entries, at) =
-            (&entries[first as usize..][..rows as usize], Timestamp::from_nanos(begin));
+        let (entries, at) = (&entries[first as usize..][..rows as usize], schema.time(begin));
         frame.gather(entries)?;
         out.advance(at);
         let stream = usize::from(entries[0].stream);
@@ -184,14 +189,47 @@ impl Values<'_> {
                     break;
                 }
                 Some(&(column, _)) => {
-                    let (column, other) = (table.columns[column].header.clone(), self.row.place);
-                    let (other_file, other_line) = (table.files[other.file].clone(), other.line);
-                    return Err((row.place, Fault::SameFrame { column, other_file, other_line }));
+                    return Err(self.contradiction(column, self.row.place, row.place));
                 }
             }
             rows += 1;
         }
         Ok(rows)
+    }
+
+    /// Fails if an id comes again sooner than a counter could wrap, as when a frame has a row for
+    /// each event with nothing to name that event. `frames` has the first row of each, in order.
+    fn check_reuse<'e>(
+        &self,
+        entries: &[Entry],
+        frames: impl Iterator<Item = &'e Entry>,
+    ) -> Result<(), Failure> {
+        let mut distinct = vec![0; self.table.streams.len()];
+        entries
+            .chunk_by(Entry::has_id_of)
+            .for_each(|same| distinct[usize::from(same[0].stream)] += 1);
+        if distinct.iter().sum::<usize>() == entries.len() {
+            return Ok(());
+        }
+        let mut recent = vec![VecDeque::<&Entry>::new(); distinct.len()];
+        for entry in frames {
+            let stream = usize::from(entry.stream);
+            if let Some(earlier) = recent[stream].iter().find(|it| it.has_id_of(entry)) {
+                let [mut first, mut second] = [Row::default(), Row::default()];
+                self.table.rows.get(earlier.offset, &mut first);
+                self.table.rows.get(entry.offset, &mut second);
+                return Err(self.contradiction(second.cells[0].0, first.place, second.place));
+            }
+            recent[stream].push_front(entry);
+            recent[stream].truncate((distinct[stream] / 4).clamp(1, SOON));
+        }
+        Ok(())
+    }
+
+    fn contradiction(&self, column: usize, first: Place, second: Place) -> Failure {
+        let (column, other_file) =
+            (self.table.columns[column].header.clone(), self.table.files[first.file].clone());
+        (second, Fault::SameFrame { column, other_file, other_line: first.line })
     }
 
     fn emit(
@@ -202,13 +240,13 @@ impl Values<'_> {
         later_one_played: bool,
     ) {
         let (frame, schema) = (flow.frame(serial), self.schema);
-        let at = |column: usize| self.values[column].map(Timestamp::from_nanos);
+        let at = |column: usize| self.values[column].map(|it| schema.time(it));
         if let Some(Ok(number)) = self.row.frame
             && number != serial
         {
             out.renumber(frame, number);
         }
-        let last = Timestamp::from_nanos(self.times().max().map_or(0, |it| it.0));
+        let last = schema.time(self.times().max().map_or(0, |it| it.0));
         for &(column, fact) in &schema.facts {
             self.values[column].inspect(|&value| out.fact(frame, fact, value, last));
         }

@@ -49,6 +49,8 @@ pub struct Table {
     unit: Option<Unit>,
     files: Vec<String>,
     columns: Vec<Column>,
+    /// The column that each stands for in the rows of each stage.
+    stage_columns: FxHashMap<(usize, String), usize>,
     streams: Vec<StreamInfo>,
     stream_indexes: FxHashMap<String, u16>,
     /// Whether the first frame of the file being read had a number, and not a name.
@@ -107,7 +109,10 @@ impl Table {
 
     /// The index of the column that `header` names, which is added if it is new.
     fn column(&mut self, header: &str) -> Result<usize, Fault> {
-        let column = Column::named(header, self.unit);
+        self.add_column(Column::named(header, self.unit))
+    }
+
+    fn add_column(&mut self, column: Column) -> Result<usize, Fault> {
         if let Some(known) = self.columns.iter().position(|it| it.is_same(&column)) {
             return Ok(known);
         }
@@ -131,6 +136,25 @@ impl Table {
         Ok(*self.stream_indexes.entry(key.into()).or_insert(self.streams.len() as u16 - 1))
     }
 
+    /// Moves the row's times to the columns that `stage` would have in a row for the whole frame.
+    fn move_to_stage(&mut self, stage: &str) -> Result<(), Fault> {
+        for place in 0..self.row.cells.len() {
+            let key = (self.row.cells[place].0, stage.to_owned());
+            self.row.cells[place].0 = match self.stage_columns.get(&key) {
+                Some(&known) => known,
+                None => {
+                    let Some(column) = self.columns[key.0].of_stage(stage) else { continue };
+                    let index = self.add_column(column)?;
+                    // Spellings of one name could otherwise fill the map.
+                    self.stage_columns
+                        .extend((self.stage_columns.len() < MAX_COLUMNS).then_some((key, index)));
+                    index
+                }
+            };
+        }
+        Ok(())
+    }
+
     /// Adds the row on `line`, from the texts in its columns.
     fn add_row<'a>(
         &mut self,
@@ -139,12 +163,13 @@ impl Table {
         cells: impl Iterator<Item = (usize, &'a str)>,
     ) -> Result<(), Fault> {
         self.row.begin(line);
-        let (mut stream, mut kind, mut frame) = (None, None, None);
+        let (mut stream, mut kind, mut frame, mut stage) = (None, None, None, None);
         for (index, text) in cells.map(|(index, text)| (index, text.trim())) {
             let column = &mut self.columns[index];
             match column.content {
                 Content::Stream => stream = Some(text).filter(|it| !it.is_empty()),
                 _ if is_missing(text) => {}
+                Content::Stage => stage = Some(text),
                 Content::Frame => frame = Some(text),
                 Content::Kind => {
                     kind = Kind::ALL.iter().find(|it| it.name().eq_ignore_ascii_case(text))
@@ -158,6 +183,7 @@ impl Table {
         if self.row.cells.is_empty() {
             return Ok(());
         }
+        stage.map_or(Ok(()), |stage| self.move_to_stage(stage))?;
         if let Some(text) = frame {
             let number = number::whole(text, separator);
             if *self.is_numbered.get_or_insert(number.is_some()) && number.is_none() {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
-use tracing_flow::{Fact, Role, Step};
+use tracing_flow::{Fact, Role, Step, Timestamp};
 
 use super::columns::{Content, is_time_name, stage_edge};
 use super::{Fault, Table};
@@ -30,6 +30,8 @@ pub(super) struct Schema {
     pub(super) capture: Option<usize>,
     pub(super) played_out: Option<usize>,
     pub(super) dropped: Option<usize>,
+    /// The earliest time, if that is negative.
+    origin: i64,
 }
 
 /// The reference column's values, each with a column's own in the same row.
@@ -110,7 +112,16 @@ impl Schema {
                 schema.slots[index] = Some(index);
             }
         }
+        schema.origin = times
+            .iter()
+            .filter_map(|&it| table.rows.range(it))
+            .fold(0, |least, it| least.min(it.0));
         Ok(schema)
+    }
+
+    /// A value of the table as a time in a trace, which has no negative ones.
+    pub(super) fn time(&self, nanos: i64) -> Timestamp {
+        Timestamp::from_nanos(nanos.saturating_sub(self.origin))
     }
 
     /// Whether `column` is a time of the frame's own passage.
@@ -131,6 +142,7 @@ fn advances(mut sample: Vec<(u16, Option<u64>, i64)>, is_time: bool) -> bool {
     sample.sort_by_key(|it| it.0);
     let (in_row_order, is_numbered) = (has_trend(&sample), sample.iter().all(|it| it.1.is_some()));
     sample.sort_by_key(|it| (it.0, it.1));
+    sample.dedup_by_key(|it| (it.0, it.1));
     in_row_order || if is_numbered { has_trend(&sample) } else { is_time }
 }
 

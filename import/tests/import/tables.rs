@@ -158,6 +158,25 @@ fn a_frame_may_be_spread_over_rows_and_files() {
 }
 
 #[test]
+fn a_row_for_each_stage_gives_the_same_if_it_names_that_stage() {
+    let rows = |frame: u32| {
+        let [capture, ml, ml_end, scale, scale_end, upload, shown] = times(frame);
+        let steps = [("capture", capture), ("upload", upload), ("PlayedOut", shown)]
+            .map(|(name, at)| format!("{frame},{name},{at},,\n"));
+        format!("{}{frame},ml,,{ml},{ml_end}\n{frame},scale,,{scale},{scale_end}\n", steps.concat())
+    };
+    let file =
+        format!("frame,stage,time_ms,start_ms,end_ms\n{}", (0..60).map(rows).collect::<String>());
+    assert_as_plain(read(file, None));
+    let unnamed =
+        (0..200).map(|n| format!("{},{}\n", n / 2, n / 2 * 20 + n % 2 * 50)).collect::<String>();
+    assert_refused(
+        read(format!("frame,time_ms\n{unnamed}"), None),
+        &["line 3", "line 2", "`stage` column"],
+    );
+}
+
+#[test]
 fn streams_count_their_frames_apart_and_ids_may_wrap() {
     let row = |n: u32| {
         format!("{0},audio,{1},{2}\n{0},Left eye,{1},{3}\n", n % 16, n * 20, n * 20 + 5, n * 20 + 9)
@@ -172,7 +191,7 @@ fn streams_count_their_frames_apart_and_ids_may_wrap() {
     assert_eq!(found, stream("Left eye", 9000).chain(stream("audio", 5000)).collect::<Vec<_>>());
     assert_refused(
         read(file.replace("stream", "source"), None),
-        &["a, line 3", "line 2 of a", "`stream` column"],
+        &["a, line 3", "line 2 of a", "`stream` or `stage` column"],
     );
 }
 

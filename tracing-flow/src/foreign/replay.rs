@@ -39,7 +39,12 @@ pub(super) fn run(
 ) -> Result<(), ReadError> {
     let ends = vec![[None; 2]; meanings.streams.len().max(1)];
     let mut replay = Replay { out, meanings, two_ends, identities: Identities::default(), ends };
-    entries.for_each(|entry| replay.take(&entry))
+    // A Perfetto trace has no negative times.
+    let mut lift = None;
+    entries.for_each(|entry| {
+        let lift = *lift.get_or_insert(entry.at.nanos().min(0).saturating_neg());
+        replay.take(&Entry { at: entry.at.shifted(lift), end: entry.end.shifted(lift), ..entry });
+    })
 }
 
 struct Replay<'a, 'b> {
