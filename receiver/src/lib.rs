@@ -33,6 +33,7 @@
 //! # }
 //! ```
 
+mod feedback;
 mod frame;
 mod handle;
 mod machine;

@@ -6,9 +6,13 @@ use castflow_wire::rtcp::{self, Packet};
 use castflow_wire::{Negotiated, Parity, RtpPacket, Ssrc};
 use tracing_flow::{DropReason, Flow, Host, Step, Timestamp};
 
+use crate::feedback::FeedbackScheduler;
 use crate::playout::Playout;
-use crate::stream::Stream;
+use crate::stream::{Stream, Urgency};
 use crate::{ReceivedFrame, ReportError, Token};
+
+/// A sender report that is larger than this has been padded, to try the path.
+const MAX_UNPADDED_REPORT: usize = 1000;
 
 /// When the jitter buffer hands a frame to the player.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -17,6 +21,7 @@ pub enum Release {
     #[default]
     Timed,
     /// As soon as it is whole and those before it have gone: for players that do their own waiting.
+    /// A picture that is a key frame does not wait for repairs to those before it.
     Immediate,
 }
 
@@ -74,6 +79,10 @@ pub struct ReceiverStats {
 pub struct ReceiverMachine {
     streams: Vec<Stream>,
     playout: Playout,
+    /// Only where the sender is castflow.
+    scheduler: Option<FeedbackScheduler>,
+    /// When a call last gave a stream something to say that no datagram had called for.
+    woken_at: Option<Timestamp>,
 }
 
 impl ReceiverMachine {
@@ -83,12 +92,22 @@ impl ReceiverMachine {
             Parity::prepare();
         }
         let streams = (0..session.streams.len()).map(|it| Stream::new(session, it, config, now));
-        Self { streams: streams.collect(), playout: Playout::new(session.playout_delay, config) }
+        Self {
+            streams: streams.collect(),
+            playout: Playout::new(session.playout_delay, config),
+            scheduler: session.extended.then(FeedbackScheduler::new),
+            woken_at: None,
+        }
     }
 
     /// The stream's next frame, if it has been released.
     pub fn poll_frame(&mut self, now: Timestamp, stream: usize) -> Option<ReceivedFrame> {
-        self.streams[stream].poll_frame(now, &mut self.playout)
+        let urgency = self.streams[stream].urgency();
+        let frame = self.streams[stream].poll_frame(now, &mut self.playout);
+        if self.streams[stream].urgency() > urgency {
+            self.woken_at = Some(now);
+        }
+        frame
     }
 
     /// Whether the stream will deliver no more frames.
@@ -154,7 +173,8 @@ impl ReceiverMachine {
 
     /// Asks the sender for a key frame, until one comes.
     pub fn request_key_frame(&mut self, now: Timestamp, stream: usize) {
-        self.streams[stream].request_key_frame(now);
+        self.streams[stream].request_key_frame();
+        self.woken_at = Some(now);
     }
 
     /// Takes no more packets. Frames that are whole still play.
@@ -164,7 +184,7 @@ impl ReceiverMachine {
 
     /// The stream's end of the trace.
     pub fn flow(&self, stream: usize) -> Flow {
-        self.streams[stream].flow
+        self.streams[stream].flow()
     }
 
     /// What it knows of the session.
@@ -175,6 +195,20 @@ impl ReceiverMachine {
         stats
     }
 
+    fn is_open(&self) -> bool {
+        self.streams.iter().all(Stream::is_open)
+    }
+
+    /// Puts feedback into the empty `batch`, if any is due.
+    fn give_feedback(&mut self, now: Timestamp, batch: &mut Batch) {
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.transmit(now, &mut self.streams, &self.playout, batch);
+        } else if let Some(stream) = self.streams.iter_mut().find(|it| it.urgency() > Urgency::None)
+        {
+            batch.push(|out| stream.write_feedback(now, true, &self.playout, out));
+        }
+    }
+
     fn stream_from(&self, sender: Ssrc) -> Option<usize> {
         self.streams.iter().position(|stream| stream.config.offer.ssrc == sender)
     }
@@ -182,7 +216,10 @@ impl ReceiverMachine {
     fn on_rtp(&mut self, now: Timestamp, datagram: &[u8]) -> Option<()> {
         let packet = RtpPacket::parse(datagram).ok()?;
         let index = self.stream_from(packet.ssrc)?;
-        self.streams[index].on_packet(now, &packet, &mut self.playout);
+        if self.is_open() {
+            self.scheduler.iter_mut().for_each(|it| it.on_packet(now, index, &packet));
+            self.streams[index].on_packet(now, &packet, &mut self.playout);
+        }
         Some(())
     }
 
@@ -198,7 +235,14 @@ impl ReceiverMachine {
         let index = self.stream_from(report?.sender)?;
         let stream = &mut self.streams[index];
         let echo = echo.filter(|(of, _)| *of == stream.config.receiver).map(|(_, echo)| echo);
-        stream.on_sender_report(now, report?, echo, &mut self.playout);
+        if stream.is_open() {
+            stream.on_sender_report(
+                now,
+                (report?, datagram.len() > MAX_UNPADDED_REPORT),
+                echo,
+                &mut self.playout,
+            );
+        }
         Some(())
     }
 }
@@ -212,17 +256,21 @@ impl Machine for ReceiverMachine {
     }
 
     fn transmit(&mut self, now: Timestamp, batch: &mut Batch) {
-        for stream in &mut self.streams {
-            stream.transmit(now, &self.playout, batch);
-            if !batch.is_empty() {
-                return;
-            }
+        self.woken_at = None;
+        self.streams.iter_mut().for_each(|stream| stream.on_time(now, &self.playout));
+        if self.is_open() {
+            self.give_feedback(now, batch);
         }
-        self.streams.iter_mut().for_each(Stream::emit_deferred);
+        if batch.is_empty() {
+            self.streams.iter_mut().for_each(Stream::emit_deferred);
+        }
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        self.streams.iter().filter_map(|stream| stream.deadline(&self.playout)).min()
+        let scheduler = self.scheduler.as_ref().filter(|_| self.is_open());
+        let feedback = scheduler.and_then(|it| it.deadline(&self.streams));
+        let streams = self.streams.iter().filter_map(|stream| stream.deadline(&self.playout));
+        streams.chain(feedback).chain(self.woken_at).min()
     }
 
     fn take_news(&mut self) -> bool {

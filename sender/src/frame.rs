@@ -115,6 +115,11 @@ pub enum Refusal {
     /// Frames have timed out and the receiver says nothing. This ends when it is heard again.
     #[error("the receiver is not answering")]
     ReceiverSilent,
+    /// The path has stalled, or has so much queued that a picture would miss its time. Only
+    /// [`admission`](crate::SendStream::admission) says this. A frame that has been encoded all the
+    /// same is taken, since later ones depend on it.
+    #[error("the path is congested")]
+    Congested,
     /// The frame that it needs was refused or cancelled, or the stream has had no key frame yet.
     #[error("the frame that it depends on will not reach the receiver: send a key frame")]
     ReferenceLost,
@@ -127,6 +132,9 @@ pub enum Refusal {
     /// Its time lies before that of the frame before it.
     #[error("its time lies before that of the previous frame")]
     OutOfOrder,
+    /// Its capture time is over a minute ahead, as one from another clock would be.
+    #[error("its capture time is over a minute ahead: is it from the monotonic clock?")]
+    WrongClock,
     /// The session is over.
     #[error("the sender is closed")]
     Closed,
@@ -135,7 +143,7 @@ pub enum Refusal {
 impl Refusal {
     /// Whether waiting can help.
     pub fn is_temporary(self) -> bool {
-        matches!(self, Self::Full | Self::ReceiverSilent)
+        matches!(self, Self::Full | Self::ReceiverSilent | Self::Congested)
     }
 }
 

@@ -1,6 +1,7 @@
 use std::io;
 use std::time::Duration;
 
+use bytes::Bytes;
 use castflow_link::{Driver, Link, Machine};
 use castflow_wire::{Bitrate, FrameId, MediaKind, Negotiated, NegotiationError};
 use tracing_flow::{Flow, Timestamp};
@@ -20,7 +21,11 @@ pub struct Sender {
 impl Sender {
     /// Starts sending `session` over `link`. This needs a tokio runtime, and nothing else does.
     pub fn new(session: &Negotiated, link: impl Link, config: SenderConfig) -> io::Result<Self> {
-        let machine = SenderMachine::new(session, &config, link.datagram_sizes(), Timestamp::now());
+        session.claim_keys().map_err(io::Error::other)?;
+        let mut machine =
+            SenderMachine::new(session, &config, link.datagram_sizes(), Timestamp::now());
+        // From here on it keeps the payloads that it is done with, for the driver to drop.
+        machine.take_released();
         let kinds = session.streams.iter().map(|stream| stream.offer.kind).collect();
         Ok(Self { driver: Driver::spawn(machine, link)?, kinds })
     }
@@ -69,10 +74,18 @@ pub struct SendStream {
 }
 
 impl SendStream {
-    /// Whether a frame with this `dependency` would be admitted now. An encoder that asks first,
-    /// and [`skip`](Self::skip)s when the answer is no, never breaks its chain of references.
+    /// Whether a frame with this `dependency` should be encoded now. An encoder that asks first,
+    /// and [`skip`](Self::skip)s when the answer is no, never breaks its chain of references, and
+    /// builds no queue behind a path that has stalled.
     pub fn admission(&self, dependency: Dependency) -> Result<(), Refusal> {
         self.driver.ask(|machine, _| machine.admission(self.index, dependency))
+    }
+
+    /// The newest frame that the receiver surely has and can decode, if a new frame can still
+    /// refer to it. When a key frame is needed, a frame with [`Dependency::On`] this one, or on one
+    /// that it depends on, does as well for a castflow receiver.
+    pub fn newest_received(&self) -> Option<FrameId> {
+        self.driver.ask(|machine, _| machine.newest_received(self.index))
     }
 
     /// Whether the next frame should be a key frame: at the start, after a frame was lost for
@@ -88,6 +101,8 @@ impl SendStream {
 
     /// Admits `frame` and starts sending it from this thread, or refuses it at once.
     pub fn try_enqueue(&self, frame: Frame) -> Result<FrameId, Refusal> {
+        // A refused payload's destructor is the embedder's code, and must run outside the lock.
+        let _payload = frame.payload.clone();
         self.driver.act(|machine, now| machine.enqueue(now, self.index, frame))
     }
 
@@ -95,7 +110,8 @@ impl SendStream {
     /// [is temporary](Refusal::is_temporary). If the future is dropped while it waits, the frame
     /// counts as refused.
     pub fn enqueue(&self, frame: Frame) -> impl Future<Output = Result<FrameId, Refusal>> {
-        let mut waiting = Waiting { stream: self, frame: Some(frame) };
+        let mut waiting =
+            Waiting { stream: self, _payload: frame.payload.clone(), frame: Some(frame) };
         self.driver.until(move |driver| driver.act(|machine, now| waiting.try_again(machine, now)))
     }
 
@@ -143,6 +159,8 @@ impl SendStream {
 struct Waiting<'a> {
     stream: &'a SendStream,
     frame: Option<Frame>,
+    /// Keeps the destructor of a refused payload from running under the driver's lock.
+    _payload: Bytes,
 }
 
 impl Waiting<'_> {
@@ -152,7 +170,9 @@ impl Waiting<'_> {
         now: Timestamp,
     ) -> Option<Result<FrameId, Refusal>> {
         self.frame.as_mut()?.encoded.get_or_insert(now);
-        let frame = self.frame.take_if(|frame| !machine.must_wait(self.stream.index, frame))?;
+        let frame = self
+            .frame
+            .take_if(|frame| machine.must_wait(now, self.stream.index, frame).is_none())?;
         Some(machine.enqueue(now, self.stream.index, frame))
     }
 }

@@ -28,6 +28,8 @@
 //! # }
 //! ```
 
+mod allocation;
+mod feedback;
 mod frame;
 mod handle;
 mod machine;

@@ -1,14 +1,20 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use bytes::Bytes;
 use castflow_link::{Batch, Machine};
-use castflow_wire::rtcp::{self, Packet};
+use castflow_wire::rtcp::Arrivals;
 use castflow_wire::{Bitrate, FrameId, Negotiated, NegotiationError, Parity, PlayoutDelay};
 use tracing_flow::{Flow, Host, Timestamp};
 
+use crate::feedback::FeedbackReader;
 use crate::path::Path;
 use crate::stream::Stream;
-use crate::{Dependency, Event, Frame, Refusal};
+use crate::{Dependency, Event, Frame, Refusal, allocation};
+
+/// While feedback is overdue, the advice is brought up to date this often, and for this long.
+const STALL_TICK: Duration = Duration::from_millis(10);
+const STALL_WATCH: Duration = Duration::from_secs(5);
 
 /// A sender's choices. The defaults suit live video.
 #[derive(Debug, Clone)]
@@ -68,6 +74,9 @@ pub struct SenderStats {
 pub struct SenderMachine {
     streams: Vec<Stream>,
     path: Path,
+    feedback: FeedbackReader,
+    /// The latest time that it has been given. A datagram's arrival time may lie before that.
+    now: Timestamp,
 }
 
 impl SenderMachine {
@@ -85,12 +94,14 @@ impl SenderMachine {
         let streams: Vec<_> =
             streams.map(|index| Stream::new(session, index, config, now)).collect();
         let offered = streams.iter().fold(0u64, |sum, it| sum.saturating_add(it.offered().bps()));
-        Self { streams, path: Path::new(Bitrate::from_bps(offered), datagram_sizes) }
+        let ack_delay = if session.extended { Arrivals::MAX_DELAY } else { Duration::ZERO };
+        let path = Path::new(now, Bitrate::from_bps(offered), datagram_sizes, ack_delay);
+        Self { streams, path, feedback: FeedbackReader::new(session.extended), now }
     }
 
-    /// Whether a frame with this `dependency` would be admitted now.
+    /// Whether a frame with this `dependency` should be encoded now.
     pub fn admission(&self, stream: usize, dependency: Dependency) -> Result<(), Refusal> {
-        self.streams[stream].admission(dependency).map(drop)
+        self.streams[stream].admission(dependency, &self.path)
     }
 
     /// Admits `frame`, or refuses it for good.
@@ -100,22 +111,30 @@ impl SenderMachine {
         stream: usize,
         frame: Frame,
     ) -> Result<FrameId, Refusal> {
-        self.streams[stream].enqueue(now, frame, &mut self.path)
+        let outcome = self.streams[stream].enqueue(now, frame, &self.path);
+        self.update_forecast(now);
+        outcome
     }
 
-    /// Whether `frame` would have to wait for room.
-    pub(crate) fn must_wait(&self, stream: usize, frame: &Frame) -> bool {
-        self.streams[stream].check(frame).is_err_and(Refusal::is_temporary)
+    /// Why `frame` would have to wait for room, if it would.
+    pub(crate) fn must_wait(
+        &self,
+        now: Timestamp,
+        stream: usize,
+        frame: &Frame,
+    ) -> Option<Refusal> {
+        self.streams[stream].check(now, frame).err().filter(|why| why.is_temporary())
     }
 
     /// Treats `frame` as refused, because whoever waited for room for it has gone.
     pub(crate) fn abandon(&mut self, now: Timestamp, stream: usize, frame: &Frame) {
-        self.streams[stream].refuse(now, frame);
+        let why = self.must_wait(now, stream, frame).unwrap_or(Refusal::Full);
+        self.streams[stream].refuse(now, frame, why, &self.path);
     }
 
     /// Records a frame that was captured and never encoded.
     pub fn skip(&self, now: Timestamp, stream: usize, captured: Timestamp) {
-        self.streams[stream].skip(now, captured);
+        self.streams[stream].skip(now, captured, &self.path);
     }
 
     /// Gives up on a frame and on those that depend on it. Returns whether it was in flight.
@@ -138,19 +157,14 @@ impl SenderMachine {
         self.streams[stream].needs_key_frame()
     }
 
-    /// What the stream's encoder should aim for. Audio keeps what it offered, and video streams
-    /// share the rest in proportion to theirs.
+    /// The newest frame of the stream that the receiver surely has, and can decode.
+    pub fn newest_received(&self, stream: usize) -> Option<FrameId> {
+        self.streams[stream].newest_received()
+    }
+
+    /// What the stream's encoder should aim for.
     pub fn target_bitrate(&self, stream: usize) -> Bitrate {
-        let demand = |video: bool| -> f64 {
-            let of_kind = self.streams.iter().filter(|stream| stream.is_video() == video);
-            of_kind.map(|stream| stream.demand().bps() as f64).sum()
-        };
-        let stream = &self.streams[stream];
-        let left = (self.path.rate.budget().bps() as f64 - demand(false)).max(0.0);
-        match stream.is_video() {
-            true => stream.target(stream.demand().scaled(left / demand(true))),
-            false => stream.offered(),
-        }
+        allocation::target_bitrate(&self.streams[stream], &self.streams, &self.path)
     }
 
     /// Changes a fixed playout delay, from each stream's next frame on.
@@ -162,7 +176,7 @@ impl SenderMachine {
 
     /// The stream's end of the trace.
     pub fn flow(&self, stream: usize) -> Flow {
-        self.streams[stream].flow()
+        self.streams[stream].flow
     }
 
     /// Whether the session is over.
@@ -175,7 +189,7 @@ impl SenderMachine {
         let count = |kind: usize| self.streams.iter().map(|it| it.packet_counts()[kind]).sum();
         SenderStats {
             rtt: self.path.round_trip.measured(),
-            loss: self.path.loss.share(),
+            loss: self.path.rate.loss(),
             capacity: self.path.rate.capacity(),
             pacing: self.path.pacer.rate(),
             datagram_size: self.path.datagram_size.get(),
@@ -187,47 +201,79 @@ impl SenderMachine {
         }
     }
 
-    fn open_streams(&self) -> impl Iterator<Item = &Stream> {
-        self.streams.iter().filter(|stream| !stream.is_closed())
+    /// Brings `admission` and `target_bitrate` up to date.
+    pub(crate) fn update_forecast(&mut self, now: Timestamp) {
+        self.now = self.now.max(now);
+        if self.streams.iter().all(|stream| stream.in_flight() == 0) {
+            self.path.rate.on_all_settled(self.now);
+        }
+        let unsent = self.streams.iter().map(|stream| stream.unsent_bytes(&self.path)).sum();
+        self.path.forecast = self.path.rate.forecast(self.now, unsent);
+    }
+
+    /// Tells the embedder and the trace what has changed.
+    fn publish(&mut self) {
+        for index in 0..self.streams.len() {
+            let (now, target) = (self.now, self.target_bitrate(index));
+            // The path's counters go with the last stream's, which is video if any is.
+            if self.streams[index].publish(now, target) && index + 1 == self.streams.len() {
+                let (flow, SenderStats { rtt, loss, .. }) = (self.flow(index), self.stats());
+                rtt.inspect(|rtt| flow.counter(now, "rtt_ms", rtt.as_secs_f64() * 1e3));
+                loss.inspect(|loss| flow.counter(now, "loss_percent", loss * 100.0));
+            }
+        }
     }
 }
 
 impl Machine for SenderMachine {
     fn receive(&mut self, now: Timestamp, datagram: &[u8]) -> bool {
-        let from = rtcp::parse(datagram).map_while(Result::ok).find_map(|packet| match packet {
-            Packet::ReceiverReport(report) => Some(report.receiver),
-            Packet::Feedback(feedback) => Some(feedback.receiver),
-            Packet::PictureLoss(loss) => Some(loss.receiver),
-            _ => None,
-        });
-        let Some(index) = self.streams.iter().position(|it| Some(it.config.receiver) == from)
-        else {
-            return false;
-        };
-        if !self.streams[index].is_closed() {
-            self.streams[index].on_rtcp(now, datagram, &mut self.path);
-            self.path.rate.review(now);
-            self.path.pacer.set_rate(now, self.path.rate.pacing());
-            let target = self.target_bitrate(index);
-            self.streams[index].publish(now, target, &self.path);
+        let is_ours = self.feedback.read(now, datagram, &mut self.streams, &mut self.path);
+        if is_ours && !self.is_closed() {
+            self.update_forecast(now);
+            self.publish();
         }
-        true
+        is_ours
     }
 
     fn transmit(&mut self, now: Timestamp, batch: &mut Batch) {
-        for stream in self.streams.iter_mut().filter(|stream| !stream.is_closed()) {
-            stream.on_timeouts(now, &mut self.path);
-            stream.transmit(now, &mut self.path, batch);
-            if !batch.is_empty() {
-                return;
+        if self.is_closed() {
+            return;
+        }
+        // Sound goes first, and then the picture that has waited longest.
+        let turn = |stream: &Stream| stream.waiting_since().filter(|_| stream.is_video());
+        self.streams.iter_mut().for_each(|stream| stream.on_timeouts(now, &mut self.path));
+        let first = self.streams.iter().filter_map(turn).min();
+        for is_its_turn in [true, false] {
+            for stream in &mut self.streams {
+                if batch.is_empty()
+                    && turn(stream).is_none_or(|it| Some(it) == first) == is_its_turn
+                {
+                    stream.transmit(now, &mut self.path, batch);
+                }
             }
+        }
+        if !batch.is_empty() {
+            return;
+        }
+        if !self.streams.iter().any(|stream| stream.awaits_pacer(&self.path)) {
+            self.path.rate.on_pause();
+        }
+        self.update_forecast(now);
+        if self.path.rate.is_overdue(now) {
+            self.publish();
         }
         self.streams.iter_mut().for_each(Stream::trace_progress);
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        let due = |it: &Stream| [it.next_timeout(&self.path), it.next_transmission(&self.path)];
-        self.open_streams().flat_map(due).flatten().min()
+        let due = self.path.rate.feedback_due().filter(|&due| self.now - due < STALL_WATCH);
+        let tick = due.map(|due| due.max(self.now) + STALL_TICK);
+        let streams = self.streams.iter().filter_map(|stream| stream.deadline(&self.path));
+        streams.chain(tick).min().filter(|_| !self.is_closed())
+    }
+
+    fn take_released(&mut self) -> Vec<Bytes> {
+        self.streams.iter_mut().flat_map(|stream| stream.released().drain(..)).collect()
     }
 
     fn take_news(&mut self) -> bool {

@@ -9,8 +9,8 @@ use castflow_link::{Batch, Machine, SAFE_DATAGRAM, Timestamp};
 use castflow_receiver::{DropReason, ReceiverConfig, ReceiverMachine, Release, Step};
 use castflow_sender::{Dependency, Event, Frame, SenderConfig, SenderMachine};
 use castflow_wire::rtcp::{
-    Arrivals, Echo, EventLog, ExtendedReport, Feedback, LogEvent, Logged, Missing, Nack,
-    PictureLoss, ReceiverReport, ReportBlock, SenderReport, Train,
+    Arrival, Arrivals, Echo, EventLog, ExtendedReport, Feedback, LogEvent, Logged, Missing, Nack,
+    PictureLoss, ReceiverReport, ReportBlock, SenderReport,
 };
 use castflow_wire::{
     FrameId, Negotiated, NtpTime, Parity, PlayoutDelay, RtpPacket, ShortTime, Ssrc,
@@ -75,7 +75,7 @@ enum ToSender {
         fields: [Number; 7],
         nacks: Vec<(Number, Option<Number>)>,
         acks: Vec<Number>,
-        trains: Vec<[Number; 6]>,
+        arrivals: Vec<[Number; 3]>,
         log: Vec<[Number; 2]>,
         picture_lost: bool,
     },
@@ -251,7 +251,7 @@ pub fn abuse_sender(script: &[u8]) -> usize {
                 fates[stream].extend(machine.enqueue(now, stream, frame).map(|_| 0));
             }
             ToSender::Cancel(back) => _ = machine.cancel(now, stream, id(back)),
-            ToSender::Feedback { fields, nacks, acks, trains, log, picture_lost } => {
+            ToSender::Feedback { fields, nacks, acks, arrivals, log, picture_lost } => {
                 let [checkpoint, time, echoed, rest @ ..] = fields;
                 write_reports(
                     &mut datagram,
@@ -268,14 +268,14 @@ pub fn abuse_sender(script: &[u8]) -> usize {
                 let (delay, acks) =
                     (Duration::from_millis(rest[0].get()), acks.into_iter().map(id));
                 Feedback::write(&mut datagram, ends, id(checkpoint), delay, 0, nacks, acks);
-                let trains = trains.into_iter().take(99).map(|train| {
-                    let [_, first, last, received, from, to] = train.map(Number::get);
-                    let [first, last, received] = [first, last, received].map(|it| it as u16);
-                    let (frame, first_micros, last_micros) =
-                        (id(train[0]).low_byte(), from as u32, to as u32);
-                    Train { frame, first, last, received, first_micros, last_micros }
+                let first_sequence = session.streams[stream].trace_key() as u16;
+                let arrivals = arrivals.into_iter().take(99).map(|fields| {
+                    let [stream, sequence, micros] = fields.map(Number::get);
+                    let sequence = first_sequence.wrapping_add(sequence as u16);
+                    Arrival { stream: stream as u8, sequence, micros: micros as u32 }
                 });
-                Arrivals::write(&mut datagram, ends.0, rest[1].get() as u32, trains);
+                let losses = (rest[1].get() as u16, rest[2].get() as u16);
+                Arrivals::write(&mut datagram, (ends.0, rest[3].get() as u32), losses, arrivals);
                 let log = log.into_iter().take(99).map(|it| it.map(|it| it.get() as u32));
                 let what = Logged::PlayedOut { delay_ms: 0 };
                 EventLog::write(

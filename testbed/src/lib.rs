@@ -20,6 +20,7 @@ mod player;
 mod rig;
 mod scenario;
 mod source;
+mod stock_receiver;
 mod worker;
 
 use std::time::Duration;
@@ -27,6 +28,7 @@ use std::time::Duration;
 pub use ledger::{Fate, Trip};
 pub use rig::Rig;
 pub use scenario::{Costs, Presenting, Scenario, Stage, Stall};
+pub use stock_receiver::StockReceiver;
 use tracing_flow::{Recorder, Timestamp};
 use tracing_subscriber::layer::SubscriberExt;
 

@@ -157,7 +157,12 @@ fn video_flows_through_a_tunnel_that_drops_large_packets() {
         rig.finish();
         // A tunnel that comes up mid-stream costs the frames that were already split.
         let trips = rig.video_from(from * (SECOND + SECOND / 2));
-        assert!(trips.clone().count() > 200 && trips.clone().all(|it| it.delivered.is_some()));
+        let (count, delivered) =
+            (trips.clone().count(), trips.filter_map(|it| it.delivered).count());
+        assert!(
+            count > 200 && delivered == count,
+            "plain {plain}, from {from}: {delivered} of {count}"
+        );
     }
 }
 

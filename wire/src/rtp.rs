@@ -68,6 +68,9 @@ pub struct RtpPacket<'a> {
 }
 
 impl<'a> RtpPacket<'a> {
+    /// The shortest header that [`write`](Self::write) produces.
+    pub const MIN_HEADER: usize = 19;
+
     /// The longest header that [`write`](Self::write) produces.
     pub const MAX_HEADER: usize = 33;
 

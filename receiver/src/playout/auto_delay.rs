@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use tracing_flow::Timestamp;
 
+use super::price::Price;
 use crate::recent_peak::RecentPeak;
 
 /// Added to what frames are seen to need, so that a new record by a hair changes nothing.
@@ -28,6 +29,7 @@ const RELAPSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from
 pub(super) struct AutoDelay {
     bounds: RangeInclusive<Duration>,
     needs: RecentPeak,
+    price: Price,
     delay: Duration,
     updated: Timestamp,
     shrinking: bool,
@@ -42,6 +44,7 @@ impl AutoDelay {
             delay: *bounds.start(),
             bounds,
             needs: RecentPeak::new(*MEMORY.start()),
+            price: Price::default(),
             updated: Timestamp::MAX,
             shrinking: false,
             shrunk_from: (Duration::ZERO, Timestamp::MIN),
@@ -55,13 +58,10 @@ impl AutoDelay {
 
     /// Takes the delay with which a frame would just have been on time.
     pub(super) fn observe(&mut self, now: Timestamp, need: Duration) {
-        // That was an outage, and no delay within bounds would have come near to hiding it.
-        if need / 2 > *self.bounds.end() {
-            return;
-        }
         self.needs.add(now, need);
+        self.price.add(now, need);
         let elapsed = (now - std::mem::replace(&mut self.updated, now)).min(Duration::from_secs(1));
-        let need = self.needs.get();
+        let need = self.needs.get().min(self.price.most_worth_paying());
         let target = (need + MARGIN).min(*self.bounds.end()).max(*self.bounds.start());
         if need + MARGIN / 4 > self.delay && target > self.delay {
             self.grow(now, target);

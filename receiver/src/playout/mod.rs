@@ -2,6 +2,7 @@
 //! streams share both, which keeps them in step.
 
 mod auto_delay;
+mod price;
 mod sender_clock;
 
 use std::time::Duration;

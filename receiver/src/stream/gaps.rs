@@ -5,6 +5,7 @@ use castflow_wire::rtcp::{Missing, Nack};
 use castflow_wire::{FrameId, RtpPacket};
 use tracing_flow::Timestamp;
 
+use super::reporter::Urgency;
 use super::window::{Slot, Window};
 
 /// The least silence that suggests a frame's last packets are lost, and not just paced.
@@ -113,8 +114,8 @@ impl Gaps {
         [ripens, self.tail_at, self.repeat_at].into_iter().flatten().min()
     }
 
-    /// Returns whether it is time to ask for something.
-    pub(super) fn is_due(&mut self, now: Timestamp, window: &Window) -> bool {
+    /// How soon to ask for what has become due by `now`.
+    pub(super) fn poll(&mut self, now: Timestamp, window: &Window) -> Urgency {
         let before = self.ripe;
         while let Some((_, ends)) = self.ripening.pop_front_if(|gap| gap.0 <= now) {
             self.ripe = self.ripe.max(ends);
@@ -124,8 +125,12 @@ impl Gaps {
         }
         let repeat = self.repeat_at.take_if(|at| *at <= now).is_some();
         self.repeats += u32::from(repeat);
-        let from = if repeat { START } else { before };
-        from < self.ripe && self.nacks_from(from, window).next().is_some()
+        let lacks = |from| from < self.ripe && self.nacks_from(from, window).next().is_some();
+        match lacks(before) {
+            true => Urgency::Repair,
+            false if repeat && lacks(START) => Urgency::Prompt,
+            false => Urgency::None,
+        }
     }
 
     /// Gives `write` what to ask for, in order. What it has no room for comes first the next time,

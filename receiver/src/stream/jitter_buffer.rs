@@ -20,6 +20,8 @@ pub(super) struct JitterBuffer {
     lost: Lost,
     /// When a frame last left, and so stopped being in the next one's way.
     left_at: Timestamp,
+    /// Whether the player has been told that the oldest frame is ready.
+    announced: bool,
     /// Whether the frame that left last could not be decoded.
     pub(super) chain_broken: bool,
 }
@@ -32,7 +34,15 @@ pub(super) fn needed_at(frame: &Complete, playout: &Playout, lead: Duration) -> 
 impl JitterBuffer {
     pub(super) fn new(flow: Flow) -> Self {
         let (frames, lost) = (VecDeque::new(), Lost::all(false));
-        Self { flow, frames, bytes: 0, lost, left_at: Timestamp::MIN, chain_broken: false }
+        Self {
+            flow,
+            frames,
+            bytes: 0,
+            lost,
+            left_at: Timestamp::MIN,
+            announced: false,
+            chain_broken: false,
+        }
     }
 
     pub(super) fn push(&mut self, frame: Complete) {
@@ -40,8 +50,20 @@ impl JitterBuffer {
         self.frames.push_back(frame);
     }
 
+    /// When there will be a frame to tell the player of.
+    pub(super) fn deadline(&self, playout: &Playout, lead: Duration) -> Option<Timestamp> {
+        self.next_release(playout, lead).filter(|_| !self.announced)
+    }
+
+    /// Returns whether a frame has been released that the player has not been told of.
+    pub(super) fn announce(&mut self, now: Timestamp, playout: &Playout, lead: Duration) -> bool {
+        let is_news = self.deadline(playout, lead).is_some_and(|at| at <= now);
+        self.announced |= is_news;
+        is_news
+    }
+
     /// When the oldest frame is released.
-    pub(super) fn next_release(&self, playout: &Playout, lead: Duration) -> Option<Timestamp> {
+    fn next_release(&self, playout: &Playout, lead: Duration) -> Option<Timestamp> {
         let frame = self.frames.front()?;
         let unhindered = frame.timing.completed.max(self.left_at);
         Some(match playout.release {
@@ -57,6 +79,7 @@ impl JitterBuffer {
         playout: &Playout,
         lead: Duration,
     ) -> Option<(Complete, Timestamp)> {
+        self.announced = false;
         if playout.release == Release::Timed {
             self.catch_up(now, playout);
         }

@@ -1,39 +1,49 @@
-//! One stream: handing its frames to the player here, and gathering them in the modules below.
+//! One stream of a session. It passes packets and the player's calls on to its parts.
 
-mod arrival;
-mod deferred;
-mod feedback;
 mod gaps;
 mod jitter_buffer;
+mod media_clock;
 mod player;
 mod reception;
 mod references;
+mod reporter;
 mod spares;
-mod trains;
+mod trace;
 mod window;
 
 use std::time::Duration;
 
-use castflow_link::Batch;
-use castflow_wire::rtcp::Logged;
+use castflow_wire::rtcp::{Echo, Logged, SenderReport};
 use castflow_wire::{
-    FrameCipher, FrameId, MediaKind, Negotiated, NegotiatedStream, PlayoutDelay, RtpTime,
+    Assembly, FrameCipher, FrameId, MediaKind, Negotiated, NegotiatedStream, PlayoutDelay,
+    RtpPacket, RtpTime,
 };
 use tracing_flow::{
-    DropReason, Flow, FrameFlow, Playback, Side, Step, StreamInfo, StreamKey, Timestamp,
+    DropReason, Flow, Playback, Repair, Side, Step, StreamInfo, StreamKey, Timestamp,
 };
 
-use self::deferred::Deferred;
-use self::feedback::Reporting;
 use self::gaps::Gaps;
-use self::jitter_buffer::JitterBuffer;
+use self::jitter_buffer::{JitterBuffer, needed_at};
+use self::media_clock::MediaClock;
 use self::player::{Held, Player};
 use self::reception::Reception;
+use self::reporter::Reporter;
+pub(crate) use self::reporter::Urgency;
 use self::spares::Spares;
-use self::trains::Trains;
-use self::window::Window;
-use crate::playout::Playout;
-use crate::{ReceivedFrame, ReceiverConfig, ReceiverStats, ReportError, Token};
+use self::trace::{Deferred, Trace};
+use self::window::{Complete, Slot, Window};
+use crate::playout::{Playout, Timing};
+use crate::{ReceivedFrame, ReceiverConfig, ReceiverStats, Release, ReportError, Token};
+
+/// With this many ids past the checkpoint the sender is about to run out of them, so frames are
+/// skipped as soon as there is one to skip to.
+const SHORT_OF_IDS: usize = 100;
+
+/// The most frames that wait for the player: ten seconds of the shortest audio frames.
+const MAX_BUFFERED_FRAMES: usize = 4096;
+
+/// Assumed where the sender gives no way to measure it.
+const USUAL_ROUND_TRIP: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -46,33 +56,20 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) config: NegotiatedStream,
-    pub(crate) flow: Flow,
     extended: bool,
-    /// Whether the sender measures the path by this stream's frames.
-    measures_path: bool,
     max_bytes: usize,
     cipher: FrameCipher,
     state: State,
+    clock: MediaClock,
     window: Window,
     spares: Spares,
     buffer: JitterBuffer,
     player: Player,
     reception: Reception,
     gaps: Gaps,
-    trains: Trains,
-    reporting: Reporting,
-    deferred: Vec<Deferred>,
-    /// The latest sender report: a media time, and the sender's clock at that moment.
-    anchor: Option<(RtpTime, Timestamp)>,
-    /// What timestamps are expanded against. Reports keep it fresh while the stream is idle.
-    latest_time: Option<RtpTime>,
-    checkpoint_time: Option<RtpTime>,
-    /// The delay that the sender has set, as of the checkpoint.
-    fixed_delay: Option<Duration>,
-    /// Whether the player has been told that the oldest frame is ready.
-    announced: bool,
+    reporter: Reporter,
+    trace: Trace,
     pub(crate) has_news: bool,
-    counted_at: Timestamp,
     skipped: u64,
     recovered: u64,
 }
@@ -85,73 +82,250 @@ impl Stream {
         now: Timestamp,
     ) -> Self {
         let config = session.streams[index].clone();
-        let is_video = config.offer.kind == MediaKind::Video;
+        let (offer, extended) = (&config.offer, session.extended);
+        let is_video = offer.kind == MediaKind::Video;
         let mut info =
             if is_video { StreamInfo::video("video") } else { StreamInfo::audio("audio") };
         info.session = Some(session.trace_key());
-        info.frame_interval = config.offer.frame_rate.map(|rate| rate.interval());
-        info.variable_rate = Some(config.offer.variable_rate);
+        info.frame_interval = offer.frame_rate.map(|rate| rate.interval());
+        // A stock sender's frame rate is a ceiling, and it has no way to say that it rests.
+        info.variable_rate = Some(offer.variable_rate || (is_video && !extended));
         let flow =
             Flow::open_end(StreamKey(config.trace_key()), Side::Receiver, options.host, now, info);
         let is_fixed = matches!(session.playout_delay, PlayoutDelay::Fixed(_));
         Self {
-            flow,
-            extended: session.extended,
-            measures_path: session.extended && index + 1 == session.streams.len(),
+            extended,
             max_bytes: options.max_buffered_bytes,
-            cipher: FrameCipher::new(&config.offer.keys),
+            cipher: FrameCipher::new(&offer.keys),
             state: State::Open,
+            clock: MediaClock::new(offer.time_base, is_fixed.then_some(offer.target_delay)),
             window: Window::new(),
             spares: Spares::default(),
             buffer: JitterBuffer::new(flow),
             player: Player::new(flow),
             reception: Reception::default(),
             gaps: Gaps::new(),
-            trains: Trains::default(),
-            reporting: Reporting::default(),
-            deferred: Vec::new(),
-            anchor: None,
-            latest_time: None,
-            checkpoint_time: None,
-            fixed_delay: is_fixed.then_some(config.offer.target_delay),
-            announced: false,
+            reporter: Reporter::new(&config, extended),
+            trace: Trace::new(flow),
             has_news: false,
-            counted_at: Timestamp::MIN,
             skipped: 0,
             recovered: 0,
             config,
         }
     }
 
-    /// Does what is due, and puts any feedback into the empty `batch`.
-    pub(crate) fn transmit(&mut self, now: Timestamp, playout: &Playout, batch: &mut Batch) {
+    pub(crate) fn on_sender_report(
+        &mut self,
+        now: Timestamp,
+        (report, is_probe): (SenderReport, bool),
+        echo: Option<Echo>,
+        playout: &mut Playout,
+    ) {
+        let sent = Timestamp::from_nanos(report.time.nanos());
+        playout.clock.on_report(now, sent, echo);
+        self.trace.defer(Deferred::Crossed { sent, arrived: now });
+        self.reporter.on_sender_report(now, report.time, is_probe);
+        if self.clock.on_report(report.timestamp, sent) {
+            for frame in self.window.complete_mut().chain(&mut self.buffer.frames) {
+                frame.timing.captured = self.clock.captured(frame.rtp_time);
+            }
+        }
+    }
+
+    pub(crate) fn on_packet(
+        &mut self,
+        now: Timestamp,
+        packet: &RtpPacket<'_>,
+        playout: &mut Playout,
+    ) {
+        if packet.parity.is_some() && !self.extended {
+            return;
+        }
+        self.reception.on_packet(now, packet.sequence);
+        let checkpoint = self.window.checkpoint();
+        let (id, time) = (checkpoint.nearest(packet.frame), self.clock.expand(packet.timestamp));
+        // A packet so late that its id has come round again gives itself away by its timestamp.
+        let ahead = id - checkpoint;
+        if ahead > FrameId::WINDOW || (ahead > 0 && self.clock.is_before_checkpoint(time)) {
+            return;
+        }
+        let position = (id, Assembly::place(packet));
+        let furthest = self.gaps.on_packet(now, position, packet, self.reception.reordering(now));
+        if furthest && ahead > self.window.len() as i64 {
+            self.reception.on_frame(now, time, self.clock.time_base);
+        }
+        let (useful, whole) =
+            if ahead > 0 { self.window.add(id, packet, &mut self.spares) } else { (false, None) };
+        if let Some(assembly) = whole {
+            self.reporter.on_complete(now, time, packet.packet);
+            self.complete(now, (id, time), assembly, playout);
+        } else if !useful && packet.parity.is_none() {
+            // The sender has not heard that it is no longer needed.
+            self.reporter.raise(Urgency::Prompt);
+            if ahead <= 0 && id >= FrameId::FIRST && self.window.lost.contains(id) {
+                playout.observe(self.clock.timing(now, time), self.player.lead());
+            }
+        }
+        self.advance(now, playout);
+    }
+
+    fn complete(
+        &mut self,
+        now: Timestamp,
+        (id, rtp_time): (FrameId, RtpTime),
+        assembly: Assembly,
+        playout: &mut Playout,
+    ) {
+        let (recovered, header) = (assembly.recovered(), assembly.header());
+        let Some((header, payload)) = header.zip(assembly.decrypt(id, &self.cipher)) else {
+            return;
+        };
+        let (payload, key) = (self.spares.lend(payload), header.key);
+        if recovered > 0 {
+            self.trace.frame(id).repair(Repair::Recovered, recovered as u32, now);
+            self.recovered += recovered as u64;
+        }
+        self.trace.defer(Deferred::Complete(id, now));
+        self.reporter.wants_key_frame &= !key;
+        self.clock.on_complete(rtp_time);
+
+        let new_delay = header.playout_delay.map(|it| it.min(*PlayoutDelay::RANGE.end()));
+        let fixed_delay = new_delay.or(self.clock.fixed_delay);
+        let timing = Timing { fixed_delay, ..self.clock.timing(now, rtp_time) };
+        playout.observe(timing, self.player.lead());
+        let reference = Some(id.at_or_before(header.reference)).filter(|&it| it != id && !key);
+        self.window.complete(Complete { id, payload, key, reference, rtp_time, new_delay, timing });
+        self.trace.count(now, self.buffer.frames.len(), playout.delay(self.clock.fixed_delay));
+    }
+
+    /// The frame to skip to, and when waiting for those before it would make it late.
+    fn next_skip(&self, playout: &Playout) -> Option<(FrameId, Timestamp)> {
+        let is_hurried =
+            playout.release == Release::Immediate && self.config.offer.kind == MediaKind::Video;
+        if let Some(key) = self.window.first_key_frame().filter(|_| is_hurried) {
+            // What was merely overtaken is worth its short wait.
+            let completed = key.timing.completed;
+            return Some((key.id, completed + self.reception.reordering(completed)));
+        }
+        let frame = self.window.first_decodable()?;
+        Some(match self.window.len() >= SHORT_OF_IDS {
+            true => (frame.id, frame.timing.completed),
+            false => (frame.id, needed_at(frame, playout, self.player.lead())),
+        })
+    }
+
+    /// Moves the checkpoint as far as it can go at `now`, and keeps memory within bounds.
+    fn advance(&mut self, now: Timestamp, playout: &Playout) {
+        loop {
+            if self.window.starts_complete() || self.window.bytes > self.max_bytes {
+                self.pass_oldest(now, DropReason::Skipped);
+            } else if let Some((id, _)) = self.next_skip(playout).filter(|skip| skip.1 <= now) {
+                (0..id - self.window.checkpoint())
+                    .for_each(|_| self.pass_oldest(now, DropReason::Skipped));
+            } else {
+                break;
+            }
+        }
+        while self.buffer.frames.len() > MAX_BUFFERED_FRAMES || self.bytes() > self.max_bytes {
+            self.buffer.drop_oldest(now, DropReason::Overdue);
+        }
+        match self.window.len() {
+            0 => self.gaps.all_well(),
+            1 => {}
+            _ => _ = self.reporter.stuck_since.get_or_insert(now),
+        }
+        self.has_news |= self.buffer.announce(now, playout, self.player.lead());
+    }
+
+    /// Moves the checkpoint by one frame, which is dropped for `reason` if it is not whole.
+    fn pass_oldest(&mut self, now: Timestamp, reason: DropReason) {
+        let Some((slot, decodable)) = self.window.pop() else { return };
+        self.reporter.raise(Urgency::Lazy);
+        self.reporter.stuck_since = None;
+        let Slot::Complete(mut frame) = slot else {
+            self.skipped += 1;
+            return self.trace.frame(self.window.checkpoint()).dropped(reason, now);
+        };
+        self.clock.on_checkpoint(frame.rtp_time, frame.new_delay);
+        frame.timing.fixed_delay = self.clock.fixed_delay;
+        if decodable {
+            self.reporter.wants_key_frame &= !frame.key;
+            self.buffer.push(frame);
+        } else {
+            self.skipped += 1;
+            self.reporter.wants_key_frame |= self.window.first_decodable().is_none();
+            self.trace.frame(frame.id).dropped(DropReason::ReferenceLost, now);
+        }
+    }
+
+    /// Does what is due at `now`.
+    pub(crate) fn on_time(&mut self, now: Timestamp, playout: &Playout) {
         self.player.expire(now);
-        self.settle(now, playout);
+        self.advance(now, playout);
         match self.state {
-            State::Open => self.give_feedback(now, playout, batch),
+            State::Open => self.reporter.raise(self.gaps.poll(now, &self.window)),
             State::Draining | State::Ended => self.end_if_drained(now),
         }
     }
 
-    pub(crate) fn emit_deferred(&mut self) {
-        self.deferred.drain(..).for_each(|event| event.emit(self.flow));
-    }
-
     pub(crate) fn deadline(&self, playout: &Playout) -> Option<Timestamp> {
-        let release = self.buffer.next_release(playout, self.player.lead());
+        let release = self.buffer.deadline(playout, self.player.lead());
         let skip = self.next_skip(playout).map(|(_, at)| at);
-        let timers = [release.filter(|_| !self.announced), skip, self.player.next_expiry()];
-        let feedback = [self.gaps.deadline(), self.reporting.wanted_at];
-        let feedback = feedback.into_iter().filter(|_| self.state == State::Open);
-        timers.into_iter().chain(feedback).flatten().min()
+        let request = self.gaps.deadline().filter(|_| self.is_open());
+        [release, skip, self.player.next_expiry(), request].into_iter().flatten().min()
     }
 
-    fn announce(&mut self, now: Timestamp, playout: &Playout) {
-        if !self.announced {
-            let release = self.buffer.next_release(playout, self.player.lead());
-            self.announced = release.is_some_and(|at| at <= now);
-            self.has_news |= self.announced;
+    /// Whether it takes packets, and gives feedback.
+    pub(crate) fn is_open(&self) -> bool {
+        self.state == State::Open
+    }
+
+    pub(crate) fn urgency(&self) -> Urgency {
+        self.reporter.urgency
+    }
+
+    pub(crate) fn owes_report(&self) -> bool {
+        self.reporter.owes_report
+    }
+
+    /// Whether so many frames have come since the last feedback that the next cannot wait.
+    pub(crate) fn is_far_ahead_of_feedback(&self) -> bool {
+        self.reporter.is_far_ahead()
+    }
+
+    /// The packets that are missing, and in how many runs, both wrapping.
+    pub(crate) fn losses(&self) -> (u16, u16) {
+        (self.reception.lost as u16, self.reception.loss_runs as u16)
+    }
+
+    /// Appends its feedback to `out`, as a whole compound packet if `with_reports`.
+    pub(crate) fn write_feedback(
+        &mut self,
+        now: Timestamp,
+        with_reports: bool,
+        playout: &Playout,
+        out: &mut Vec<u8>,
+    ) {
+        if with_reports {
+            self.reporter.write_reports(now, &mut self.reception, out);
         }
+        let (delay, frames) =
+            (playout.delay(self.clock.fixed_delay), (&self.window, &mut self.gaps));
+        self.reporter.write_feedback(now, (with_reports, delay), frames, out);
+
+        let round_trip = playout.clock.round_trip().unwrap_or(USUAL_ROUND_TRIP);
+        let mut asked: Vec<(FrameId, u32)> = Vec::new();
+        self.gaps.on_asked(now, &self.window, round_trip, |nack| match asked.last_mut() {
+            Some((frame, packets)) if *frame == nack.frame => *packets += 1,
+            _ => asked.push((nack.frame, 1)),
+        });
+        for (id, count) in asked {
+            self.trace.frame(id).repair(Repair::Nack, count, now);
+        }
+    }
+
+    pub(crate) fn emit_deferred(&mut self) {
+        self.trace.emit_deferred();
     }
 
     pub(crate) fn poll_frame(
@@ -160,15 +334,14 @@ impl Stream {
         playout: &mut Playout,
     ) -> Option<ReceivedFrame> {
         let popped = self.buffer.pop(now, playout, self.player.lead());
-        self.announced = false;
-        self.announce(now, playout);
+        self.has_news |= self.buffer.announce(now, playout, self.player.lead());
         if std::mem::take(&mut self.buffer.chain_broken) {
-            self.request_key_frame(now);
+            self.request_key_frame();
         }
         let (frame, ready) = popped?;
         playout.clock.in_use = true;
         let due = playout.deadline(frame.timing);
-        self.deferred.push(Deferred::Consumed { id: frame.id, ready, at: now, due });
+        self.trace.defer(Deferred::Consumed { id: frame.id, ready, at: now, due });
         let (id, rtp_time, playout_time) = (frame.id, frame.rtp_time, playout.due(frame.timing));
         let (captured, since) = (playout.captured(frame.timing), playout_time.max(now));
         let token = self.player.take(now, Held { id, rtp_time, captured, since, marks: [None; _] });
@@ -190,7 +363,7 @@ impl Stream {
         self.emit_deferred();
         let frame = self.player.mark(now, token, step, at)?;
         if step == Step::DecodeEnd {
-            self.log(frame.rtp_time, at, Logged::Decoded);
+            self.reporter.log(frame.rtp_time, at, Logged::Decoded);
         }
         Ok(())
     }
@@ -216,7 +389,7 @@ impl Stream {
         let frame = self.player.end(now, token, reason, at)?;
         if reason.is_none() {
             let delay_ms = (at - frame.captured).as_millis().try_into().unwrap_or(i16::MAX);
-            self.log(frame.rtp_time, at, Logged::PlayedOut { delay_ms });
+            self.reporter.log(frame.rtp_time, at, Logged::PlayedOut { delay_ms });
         }
         self.end_if_drained(now);
         Ok(())
@@ -226,9 +399,9 @@ impl Stream {
         self.player.declared_lead = lead.min(*PlayoutDelay::RANGE.end());
     }
 
-    pub(crate) fn request_key_frame(&mut self, now: Timestamp) {
-        if !std::mem::replace(&mut self.reporting.wants_key_frame, true) {
-            self.reporting.wanted_at = Some(now);
+    pub(crate) fn request_key_frame(&mut self) {
+        if !std::mem::replace(&mut self.reporter.wants_key_frame, true) {
+            self.reporter.raise(Urgency::Repair);
         }
     }
 
@@ -254,7 +427,7 @@ impl Stream {
         if self.state == State::Draining && self.buffer.frames.is_empty() && self.player.is_idle() {
             self.state = State::Ended;
             // The last picture stays up because there is no other, which is no freeze.
-            self.flow.playback(self.player.last_played.unwrap_or(now), Playback::End);
+            self.trace.flow.playback(self.player.last_played.unwrap_or(now), Playback::End);
         }
     }
 
@@ -264,7 +437,7 @@ impl Stream {
     }
 
     pub(crate) fn add_to(&self, stats: &mut ReceiverStats, playout: &Playout) {
-        stats.playout_delay = stats.playout_delay.max(playout.delay(self.fixed_delay));
+        stats.playout_delay = stats.playout_delay.max(playout.delay(self.clock.fixed_delay));
         stats.buffered_frames += self.buffer.frames.len();
         stats.buffered_bytes += self.bytes();
         stats.packets += self.reception.received;
@@ -277,7 +450,7 @@ impl Stream {
         self.window.bytes + self.buffer.bytes
     }
 
-    fn trace(&self, id: FrameId) -> FrameFlow {
-        self.flow.frame(id.get() as u64)
+    pub(crate) fn flow(&self) -> Flow {
+        self.trace.flow
     }
 }

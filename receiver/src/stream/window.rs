@@ -2,9 +2,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
-use castflow_wire::{Assembly, FrameId, RtpTime};
+use castflow_wire::{Assembly, FrameId, RtpPacket, RtpTime};
 
 use super::references::Lost;
+use super::spares::Spares;
 use crate::playout::Timing;
 
 /// A frame that has arrived whole.
@@ -80,8 +81,33 @@ impl Window {
         })
     }
 
+    /// Adds a packet of the frame `id`. Returns whether it was of use, and the frame if it is
+    /// now whole, in which case [`complete`](Self::complete) must follow.
+    pub(super) fn add(
+        &mut self,
+        id: FrameId,
+        packet: &RtpPacket<'_>,
+        spares: &mut Spares,
+    ) -> (bool, Option<Assembly>) {
+        self.update(id, |slot| {
+            if matches!(slot, Slot::Unseen) {
+                *slot = Slot::Partial(Assembly::in_buffer(packet, |len| spares.take(len)));
+            }
+            let Slot::Partial(assembly) = slot else { return (false, None) };
+            let useful = assembly.add(packet);
+            match assembly.is_complete().then(|| std::mem::take(slot)) {
+                Some(Slot::Partial(whole)) => (useful, Some(whole)),
+                _ => (useful, None),
+            }
+        })
+    }
+
+    pub(super) fn complete(&mut self, frame: Complete) {
+        self.update(frame.id, |slot| *slot = Slot::Complete(frame));
+    }
+
     /// Lets `change` at the slot of `id`, which lies within Cast's window past the checkpoint.
-    pub(super) fn update<R>(&mut self, id: FrameId, change: impl FnOnce(&mut Slot) -> R) -> R {
+    fn update<R>(&mut self, id: FrameId, change: impl FnOnce(&mut Slot) -> R) -> R {
         let index = (id - self.checkpoint - 1) as usize;
         if index >= self.slots.len() {
             self.slots.resize_with(index + 1, Slot::default);
@@ -99,8 +125,13 @@ impl Window {
     }
 
     /// The first frame that could be delivered if those before it were given up.
-    pub(super) fn way_on(&self) -> Option<&Complete> {
+    pub(super) fn first_decodable(&self) -> Option<&Complete> {
         self.slots.iter().filter_map(Slot::complete).find(|frame| self.can_decode(frame))
+    }
+
+    /// The first key frame that is whole.
+    pub(super) fn first_key_frame(&self) -> Option<&Complete> {
+        self.slots.iter().filter_map(Slot::complete).find(|frame| frame.key)
     }
 
     pub(super) fn starts_complete(&self) -> bool {

@@ -1,44 +1,84 @@
 //! What the sender learns of the path, which all of a session's streams share.
 
+mod base_delay;
+mod capacity;
 mod datagram_size;
+mod in_flight;
 mod loss;
 mod pacer;
-mod queueing;
+mod parity;
+mod queue_depth;
+mod ramp;
 mod rate_control;
 mod round_trip;
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use castflow_link::SAFE_DATAGRAM;
 use castflow_wire::Bitrate;
+use tracing_flow::Timestamp;
 
-pub(crate) use self::datagram_size::DatagramSize;
-pub(crate) use self::loss::{Loss, LossCounts};
-pub(crate) use self::pacer::Pacer;
-pub(crate) use self::rate_control::{RateControl, TrainSample};
-pub(crate) use self::round_trip::RoundTrip;
+use self::datagram_size::DatagramSize;
+pub(crate) use self::in_flight::Mark;
+pub(crate) use self::loss::Tally;
+use self::pacer::Pacer;
+pub(crate) use self::rate_control::Forecast;
+use self::rate_control::RateControl;
+use self::round_trip::RoundTrip;
 
-/// What IP and UDP add to a datagram, and so what it takes of a link besides its own bytes.
-pub(crate) const PACKET_OVERHEAD: usize = 28;
+/// What IP and UDP add to a datagram.
+const HEADERS: usize = 28;
 
 #[derive(Debug)]
 pub(crate) struct Path {
     pub(crate) round_trip: RoundTrip,
     pub(crate) rate: RateControl,
     pub(crate) pacer: Pacer,
-    pub(crate) loss: Loss,
     pub(crate) datagram_size: DatagramSize,
+    /// What a datagram takes of a link besides its own bytes.
+    pub(crate) overhead: usize,
+    /// How long the receiver may hold its feedback back.
+    pub(crate) ack_delay: Duration,
+    /// Whether the receiver's reports count packets, as those of a stock receiver should.
+    pub(crate) counts_packets: bool,
+    /// As of the latest call that knew the time.
+    pub(crate) forecast: Forecast,
 }
 
 impl Path {
     /// A path of which nothing is known yet, for streams of `offered` in all.
-    pub(crate) fn new(offered: Bitrate, datagram_sizes: RangeInclusive<usize>) -> Self {
-        let rate = RateControl::new(offered);
+    pub(crate) fn new(
+        now: Timestamp,
+        offered: Bitrate,
+        sizes: RangeInclusive<usize>,
+        ack_delay: Duration,
+    ) -> Self {
+        let rate = RateControl::new(now, offered);
         Self {
             round_trip: RoundTrip::default(),
-            pacer: Pacer::new(rate.pacing()),
+            pacer: Pacer::new(rate.pacing(now)),
+            forecast: rate.forecast(now, 0),
             rate,
-            loss: Loss::default(),
-            datagram_size: DatagramSize::new(datagram_sizes),
+            ack_delay,
+            counts_packets: false,
+            // A link that wraps datagrams offers that much less than the safe size.
+            overhead: HEADERS + SAFE_DATAGRAM.saturating_sub(*sizes.start()),
+            datagram_size: DatagramSize::new(sizes),
         }
+    }
+
+    /// Charges `count` datagrams from `first` on, of `len` bytes in all, to the budget. Returns
+    /// what they take of a link.
+    pub(crate) fn on_sent(&mut self, now: Timestamp, first: Mark, count: u16, len: usize) -> usize {
+        let bytes = len + usize::from(count) * self.overhead;
+        self.rate.on_sent(now, first, count, bytes);
+        bytes
+    }
+
+    /// Acts on all that a datagram of feedback has shown.
+    pub(crate) fn on_feedback_end(&mut self, now: Timestamp) {
+        self.rate.on_feedback_end(now, self.counts_packets);
+        self.pacer.set_rate(now, self.rate.pacing(now), self.rate.proven_queue(now));
     }
 }

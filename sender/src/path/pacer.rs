@@ -10,6 +10,8 @@ const BATCH: usize = 64_000;
 #[derive(Debug)]
 pub(crate) struct Pacer {
     rate: Bitrate,
+    /// How much queue the path has shown that it holds.
+    proven_queue: Duration,
     /// When all that has been sent will have passed at `rate`.
     busy_until: Timestamp,
     /// Whether the last packet used the allowance up.
@@ -21,14 +23,15 @@ impl Pacer {
     const QUANTUM: Duration = Duration::from_micros(250);
 
     pub(crate) fn new(rate: Bitrate) -> Self {
-        Self { rate, busy_until: Timestamp::MIN, drained: false }
+        Self { rate, proven_queue: Duration::ZERO, busy_until: Timestamp::MIN, drained: false }
     }
 
     pub(crate) fn rate(&self) -> Bitrate {
         self.rate
     }
 
-    pub(crate) fn set_rate(&mut self, now: Timestamp, rate: Bitrate) {
+    pub(crate) fn set_rate(&mut self, now: Timestamp, rate: Bitrate, proven_queue: Duration) {
+        self.proven_queue = proven_queue;
         let backlog = self.rate.bytes_in(self.busy_until - now);
         (self.rate, self.busy_until) = (rate, now + rate.time_for(backlog));
     }
@@ -39,7 +42,11 @@ impl Pacer {
     fn burst(&self) -> Duration {
         let (least, most) = (self.rate.time_for(2 * PACKET), self.rate.time_for(9 * PACKET));
         let batch = self.rate.time_for(BATCH).min(Duration::from_millis(1));
-        Duration::from_millis(4).clamp(least, most).max(batch).max(Self::QUANTUM)
+        Duration::from_millis(4)
+            .clamp(least, most)
+            .max(batch)
+            .max(Self::QUANTUM)
+            .max(self.proven_queue)
     }
 
     /// How many bytes may go at `now`. The packet that uses them up may be any size.

@@ -1,249 +1,289 @@
-//! How fast to pace, and what bitrate to advise, from the way each frame's packets arrive.
+//! How much to send, how fast, and when to stop, from what the path has delivered.
 //!
-//! A frame is a packet train. How far the path spreads it out gives the rate of the narrowest
-//! link, and how late its first packet is gives the queue there. Pacing follows the first. The
-//! advice is a share of the first that shrinks as the second grows, so flows that see the same
-//! queue take the same share. Loss counts only where there is a queue to explain it.
+//! The budget is a share of the [capacity](super::capacity). It rises no faster than the
+//! [ramp](super::ramp) allows, stays under any limit that [loss](super::loss) has shown, and gives
+//! up as much as drains the queue that is forecast. Feedback that is overdue counts as time in
+//! which the link delivered nothing.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
 use tracing_flow::Timestamp;
 
-use super::queueing::Queueing;
+use super::base_delay::BaseDelay;
+use super::capacity::{Capacity, Delivery, HEADROOM};
+use super::in_flight::{InFlight, Mark};
+use super::loss::{Loss, LossReport, Tally};
+use super::parity::parity_for;
+use super::queue_depth::QueueDepth;
+use super::ramp::Ramp;
 
-/// The link rate is the upper quartile of this many trains. A narrow link spreads them all alike,
-/// while jitter, as on Wi-Fi, spreads most of them and leaves a few.
-const TRAINS: usize = 9;
+/// The share of the link to take. The rest drains the queues that large frames leave.
+const SHARE: f64 = 0.9;
 
-/// A link rate to start from that nearly any path has.
-const INITIAL: Bitrate = Bitrate::from_bps(4_000_000);
-const SLOWEST: Bitrate = Bitrate::from_bps(100_000);
-const FASTEST: Bitrate = Bitrate::from_bps(100_000_000_000);
+/// The share beside a flow that keeps a queue standing, and the queues over which it comes to that.
+const COMPETING_SHARE: f64 = 0.4;
+const COMPETING_QUEUE: Range<Duration> = Duration::from_millis(4)..Duration::from_millis(14);
 
-/// A train that arrives within this came in one piece, which says nothing of the link.
-const MEASURABLE: Duration = Duration::from_micros(100);
+/// A queue is drained within this and a round trip, but with no less than this share of the rate.
+const DRAIN: Duration = Duration::from_millis(45);
+const LEAST_SHARE: f64 = 0.2;
 
-/// Where the path kept up with a train, the next may run this far ahead of it, and from half as
-/// fast again to twice as fast.
-const PROBE_BYTES: f64 = 8.0 * 1500.0;
+/// A link that has been silent this long is expected to come back at half its rate.
+const STALL_HALF_LIFE: Duration = Duration::from_millis(70);
 
-/// The share of an idle link to use. The rest drains the queues that large frames leave.
-const UTILISATION: f64 = 0.9;
+/// A queue this long explains loss, and means congestion.
+const LONG_QUEUE: Duration = Duration::from_millis(35);
 
-/// The least share that a queue can push the advice down to. A bulk flow fills the queue whatever
-/// we do, and yielding further would only starve the stream.
-const LEAST_SHARE: f64 = 0.36;
+/// If nothing arrives of what was sent in this long, that is an outage and not a rate of loss.
+const OUTAGE: Duration = Duration::from_millis(200);
 
-/// A queue shorter than this is noise.
-const QUEUE_NOISE: Duration = Duration::from_millis(2);
+/// The queue that the congestion window allows for: at most, and at least beyond late feedback.
+const WINDOW_QUEUE: Range<Duration> = Duration::from_millis(20)..Duration::from_millis(250);
 
-/// The queue that halves the advice, where the round trip is short enough to react that hard.
-const HALVING_QUEUE: Duration = Duration::from_millis(40);
+/// The least that may be in flight: TCP's first flight.
+const MIN_WINDOW: usize = 15_000;
 
-/// A queue this long shows a deep buffer in use: the path is congested.
-const STANDING_QUEUE: Duration = Duration::from_millis(20);
+/// Assumed until the path has been measured.
+const INITIAL_ROUND_TRIP: Duration = Duration::from_millis(100);
+const INITIAL_LINK: Bitrate = Bitrate::from_bps(4_000_000);
 
-/// No buffer of a working path is longer than this.
-const RUNAWAY_QUEUE: Duration = Duration::from_millis(700);
-
-/// About what a key frame takes of a link that the stream fills.
-const WORTH_REPAIRING: Duration = Duration::from_millis(100);
-
-const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
-
-/// How one frame's packets fared.
+/// What the path looks like to a frame that is sent now.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct TrainSample {
-    /// What was sent after the first packet, with all headers.
-    pub(crate) bytes: usize,
-    /// The share of that which arrived.
-    pub(crate) arrived: f64,
-    /// From the first packet to the last, as sent.
-    pub(crate) sent_over: Duration,
-    /// Likewise, as they arrived.
-    pub(crate) arrived_over: Duration,
-    /// How long the first of them waited on the path behind earlier packets of their frame.
-    pub(crate) behind: Duration,
-    /// How long the frame waited for the pacer before its first packet.
-    pub(crate) waited: Duration,
+pub(crate) struct Forecast {
+    /// What the session should send in all: media, repairs, parity and reports, with headers.
+    pub(crate) budget: Bitrate,
+    /// What the budget is when there is no queue.
+    pub(crate) steady: Bitrate,
+    /// How long it would wait behind what has been enqueued, here and on the path.
+    pub(crate) wait: Duration,
 }
 
 #[derive(Debug)]
 pub(crate) struct RateControl {
     offered: Bitrate,
-    link: Bitrate,
-    trains: VecDeque<Bitrate>,
-    /// How many trains in a row the path has not spread.
-    kept_up: u8,
-    /// How many reviews in a row have seen frames and no train.
-    trainless: u8,
-    queueing: Queueing,
-    own_queue: Duration,
-    round_trip: Duration,
-    /// Below 1 only while even the least share is too much, as when many flows compete.
-    restraint: f64,
-    review: Review,
-    /// What the embedder has been enqueuing, with headers and parity.
-    load: Bitrate,
-}
-
-/// What has happened since the last review.
-#[derive(Debug, Default)]
-struct Review {
-    since: Option<Timestamp>,
-    enqueued: usize,
-    expected: f64,
-    lost: f64,
+    in_flight: InFlight,
+    base: BaseDelay,
+    capacity: Capacity,
+    ramp: Ramp,
+    depth: QueueDepth,
+    loss: Loss,
+    /// What the datagram of feedback that is being read has covered, and the loss that it tells of.
+    covered: Option<LossReport>,
+    lost: Tally,
+    /// Of that loss, the packets that no segment has been charged with yet.
+    unplaced: f64,
+    /// When the newest datagram that has been heard of was sent.
+    heard_through: Timestamp,
 }
 
 impl RateControl {
-    pub(crate) fn new(offered: Bitrate) -> Self {
+    pub(super) fn new(now: Timestamp, offered: Bitrate) -> Self {
         Self {
             offered,
-            link: INITIAL,
-            trains: VecDeque::new(),
-            kept_up: 0,
-            trainless: 0,
-            queueing: Queueing::default(),
-            own_queue: Duration::ZERO,
-            round_trip: Duration::ZERO,
-            restraint: 1.0,
-            review: Review::default(),
-            load: Bitrate::from_bps(0),
+            in_flight: InFlight::default(),
+            base: BaseDelay::default(),
+            capacity: Capacity::default(),
+            ramp: Ramp::new(now),
+            depth: QueueDepth::default(),
+            loss: Loss::new(now),
+            covered: None,
+            lost: Tally::default(),
+            unplaced: 0.0,
+            heard_through: Timestamp::MIN,
         }
     }
 
-    /// Takes a delay for [`Queueing::add`], and the round trip at the time.
-    pub(crate) fn on_delay(&mut self, now: Timestamp, nanos: i64, round_trip: Duration) {
-        self.queueing.add(now, nanos);
-        self.round_trip = round_trip.saturating_sub(self.queue());
+    pub(super) fn on_sent(&mut self, now: Timestamp, first: Mark, count: u16, bytes: usize) {
+        self.in_flight.on_sent(now, first, count, bytes);
     }
 
-    pub(crate) fn on_train(&mut self, train: TrainSample) {
-        self.own_queue = train.waited;
-        if train.bytes == 0 {
-            return;
+    /// Notes that the sender has stopped for some other reason than its pacer.
+    pub(crate) fn on_pause(&mut self) {
+        self.in_flight.pause();
+    }
+
+    /// Notes that no frame awaits its fate, so that packets which are overdue will stay unheard of.
+    pub(crate) fn on_all_settled(&mut self, now: Timestamp) {
+        if self.is_overdue(now) {
+            self.in_flight.clear();
+            self.capacity.latest = None;
         }
-        let (bytes, over) = (train.bytes as f64, train.arrived_over);
-        let rate = |bytes: f64, over: Duration| Bitrate::of(bytes as usize, over);
-        let was_spread = over >= MEASURABLE && over + train.behind > train.sent_over + MEASURABLE;
-        let measured = if was_spread {
-            rate(bytes * train.arrived, over)
-        } else if over < MEASURABLE {
-            // It came in one piece, so the host's own slowness must not pass for the link's.
-            let over = train.sent_over + self.queueing.latest() + MEASURABLE / 10;
-            rate(bytes, over).max(self.link.scaled(1.1))
-        } else {
-            rate(bytes + PROBE_BYTES.clamp(bytes / 2.0, bytes), over)
+    }
+
+    /// Takes packets that are newly reported lost. It comes before the deliveries that it goes with.
+    pub(crate) fn on_loss(&mut self, tally: Tally) {
+        let Tally { packets, lost, runs } = tally;
+        self.lost.packets += packets;
+        (self.lost.lost, self.lost.runs) = (self.lost.lost + lost, self.lost.runs + runs);
+        self.unplaced = self.lost.lost.max(0.0);
+    }
+
+    /// Takes word that a datagram has `arrived`, by the receiver's clock. Returns whether it is news.
+    pub(crate) fn on_delivery(&mut self, now: Timestamp, mark: Mark, arrived: Timestamp) -> bool {
+        let oldest = self.in_flight.oldest();
+        let Some(segment) = self.in_flight.acknowledge(mark) else { return false };
+        let wait = self.base.add(now, segment.sent, arrived);
+        self.base.add_swings(now, segment.train.map(|_| wait), oldest);
+        self.depth.on_wait(now, wait);
+
+        let packets = segment.packets.max(1) as f64;
+        let lost = self.unplaced.min(packets - 1.0);
+        self.unplaced -= lost;
+        let delivery = Delivery { sent: segment.sent, arrived, wait };
+        self.capacity.add(segment, 1.0 - lost / packets, delivery, &self.base);
+        let delivered = self.capacity.delivered();
+        let goal = match self.capacity.get() {
+            Some(capacity) => capacity.scaled(self.share()),
+            None => {
+                delivered.map_or(self.ramp.get(), |it| it.scaled(HEADROOM).max(self.ramp.get()))
+            }
         };
-        let measured = measured.clamp(SLOWEST, FASTEST);
-        self.kept_up = if was_spread { 0 } else { self.kept_up.saturating_add(1) };
-        if self.trains.len() == TRAINS {
-            self.trains.pop_front();
+        self.ramp.update(now, goal, wait, delivered);
+
+        let unheard = segment.sent - std::mem::replace(&mut self.heard_through, segment.sent);
+        let is_explained = self.has_long_queue() || (segment.packets > 2 && unheard > OUTAGE);
+        let covered = self.covered.get_or_insert_default();
+        covered.tally.packets += segment.packets as f64;
+        (covered.bytes, covered.sent) = (covered.bytes + segment.bytes, segment.sent);
+        covered.is_explained |= is_explained;
+        true
+    }
+
+    /// Weighs the loss among the packets that a datagram of feedback has covered. Those are
+    /// counted here, unless the receiver `counts_packets` itself.
+    pub(super) fn on_feedback_end(&mut self, now: Timestamp, counts_packets: bool) {
+        let Some(covered) = self.covered.take() else { return };
+        let mut tally = std::mem::take(&mut self.lost);
+        if !counts_packets {
+            tally.packets = covered.tally.packets.max(tally.lost);
         }
-        self.trains.push_back(measured);
-        let mut sorted = [SLOWEST; TRAINS];
-        let sorted = &mut sorted[..self.trains.len()];
-        sorted.iter_mut().zip(&self.trains).for_each(|(slot, rate)| *slot = *rate);
-        self.link = *sorted.select_nth_unstable((sorted.len() - 1) * 3 / 4).1;
-        if self.kept_up >= 2 && self.queueing.latest() < QUEUE_NOISE {
-            // The limit has not been found yet, and older trains only say how slowly they were sent.
-            self.link = self.link.max(measured);
-        } else if self.queue() > 2 * STANDING_QUEUE {
-            // No jitter explains that, and every frame that is sent too large makes it worse.
-            self.link =
-                self.trains.iter().rev().take(3).max().map_or(self.link, |&it| it.min(self.link));
+        if tally.lost > 0.0 && self.wait() > LONG_QUEUE {
+            self.depth.on_overflow(now, self.wait());
         }
-        self.trainless = 0;
+        let allowed = self.steady(now).min(self.offered);
+        let delivered = self.capacity.delivered().filter(|&rate| rate > allowed.scaled(0.5));
+        self.loss.add(now, LossReport { tally, delivered, ..covered });
     }
 
-    pub(crate) fn on_enqueued(&mut self, bytes: usize) {
-        self.review.enqueued += bytes;
+    fn share(&self) -> f64 {
+        let Range { start, end } = COMPETING_QUEUE;
+        let competition =
+            self.base.standing_queue().saturating_sub(start).div_duration_f64(end - start);
+        SHARE + (COMPETING_SHARE - SHARE) * competition.min(1.0)
     }
 
-    pub(crate) fn on_loss(&mut self, expected: f64, lost: f64) {
-        self.review.expected += expected;
-        self.review.lost += lost;
+    fn steady(&self, now: Timestamp) -> Bitrate {
+        let limit = self.loss.limit(now).map(|limit| limit.scaled(SHARE));
+        limit.map_or(self.ramp.get(), |limit| limit.min(self.ramp.get()))
     }
 
-    /// Makes the slow adjustments. Call it on every feedback.
-    pub(crate) fn review(&mut self, now: Timestamp) {
-        let elapsed = now - *self.review.since.get_or_insert(now);
-        if elapsed < REVIEW_INTERVAL.max(self.round_trip) {
-            return;
+    /// The outlook at `now`, with `unsent` bytes waiting for the pacer.
+    pub(crate) fn forecast(&self, now: Timestamp, unsent: usize) -> Forecast {
+        // When the link was last known to be done with a packet, less the path's own delay.
+        let mut free = self.capacity.latest.map_or(Timestamp::MIN, |it| it.sent + it.wait);
+        let (steady, mut silence) = (self.steady(now), Duration::ZERO);
+        if let Some(oldest) = self.in_flight.oldest().filter(|_| self.is_overdue(now)) {
+            let stalled_until = oldest + self.overdue(now);
+            silence = stalled_until - free.max(oldest);
+            free = free.max(stalled_until);
         }
-        let review =
-            std::mem::replace(&mut self.review, Review { since: Some(now), ..Review::default() });
-        self.load = Bitrate::of(review.enqueued, elapsed);
-        let standing = self.has_standing_queue();
-        let overflowing = standing && review.lost > 0.25 * review.expected;
-        self.restraint = match overflowing || self.queue() > RUNAWAY_QUEUE {
-            true => (self.restraint * 0.8).max(0.1),
-            false => (self.restraint + 0.05).min(1.0),
-        };
-        // Frames of one packet make no train, so the queue alone must say which way to go.
-        self.trainless = self.trainless.saturating_add((review.enqueued > 0).into());
-        if self.trainless > 3 || (self.trains.is_empty() && review.enqueued > 0) {
-            self.trains.clear();
-            let wanted = self.offered.max(self.load).scaled(1.25).max(self.link);
-            self.link = self.link.scaled(if standing { 0.8 } else { 1.1 }).clamp(SLOWEST, wanted);
+        let halvings = silence.div_duration_f64(STALL_HALF_LIFE).min(10.0);
+        let rate = self.pacing(now).scaled((-halvings).exp2());
+        let wait = self.in_flight.backlog(now, free, rate) + rate.time_for(unsent);
+
+        let stalled = self.capacity.after(silence).map(|capacity| capacity.scaled(self.share()));
+        let queue = wait.saturating_sub(self.base.jitter());
+        let share = 1.0 - queue.div_duration_f64(DRAIN + self.round_trip());
+        let budget = stalled.map_or(steady, |it| it.min(steady)).scaled(share.max(LEAST_SHARE));
+        Forecast { budget, steady, wait }
+    }
+
+    /// How many more bytes may be put in flight. An embedder that ignores advice can double what
+    /// it has in flight each round trip, up to the capacity, as in TCP's slow start.
+    pub(crate) fn window(&self) -> usize {
+        let doubled = self.capacity.delivered().map(|delivered| delivered.scaled(2.0));
+        let rate = self.capacity.get().min(doubled).unwrap_or(self.offered.min(INITIAL_LINK));
+        let least = WINDOW_QUEUE.start + self.base.feedback_slack();
+        let queue = self.depth.safe().min(WINDOW_QUEUE.end).max(least);
+        let window = rate.max(self.ramp.get()).bytes_in(self.round_trip() + queue);
+        window.max(MIN_WINDOW).saturating_sub(self.in_flight.bytes())
+    }
+
+    /// The rate at which packets go: that of the link, so that a frame takes no longer than it must.
+    pub(crate) fn pacing(&self, now: Timestamp) -> Bitrate {
+        // The embedder may not follow advice, and must not be held below what it offered.
+        let rate = self.capacity.get().unwrap_or(self.offered.scaled(HEADROOM).max(INITIAL_LINK));
+        self.loss.limit(now).filter(|_| self.loss.is_paced()).map_or(rate, |limit| rate.min(limit))
+    }
+
+    /// How far packets may run ahead of the pacing because the path's queue is known to hold them.
+    pub(super) fn proven_queue(&self, now: Timestamp) -> Duration {
+        match self.loss.limit(now) {
+            Some(_) => Duration::ZERO,
+            None => self.depth.for_burst(self.base.standing_queue()),
         }
     }
 
-    /// The time that packets wait on the path.
-    fn queue(&self) -> Duration {
-        self.queueing.queue()
+    /// When feedback on the oldest packet in flight should have come.
+    pub(crate) fn feedback_due(&self) -> Option<Timestamp> {
+        Some(self.in_flight.oldest()? + self.round_trip() + self.base.feedback_slack())
     }
 
-    pub(crate) fn has_standing_queue(&self) -> bool {
-        self.queue() > STANDING_QUEUE
+    fn overdue(&self, now: Timestamp) -> Duration {
+        self.feedback_due().map_or(Duration::ZERO, |due| now - due)
     }
 
-    /// Whether losses now are more likely from a full queue than from chance.
+    pub(crate) fn is_overdue(&self, now: Timestamp) -> bool {
+        !self.overdue(now).is_zero()
+    }
+
+    /// The least time until a packet is heard of.
+    pub(crate) fn round_trip(&self) -> Duration {
+        self.base.round_trip().unwrap_or(INITIAL_ROUND_TRIP)
+    }
+
+    /// When a packet that is sent `now` would arrive at best, by the receiver's clock.
+    pub(crate) fn expected_arrival(&self, now: Timestamp) -> Timestamp {
+        self.base.earliest_arrival(now)
+    }
+
+    /// When the newest datagram that has been heard of was sent.
+    pub(crate) fn heard_through(&self) -> Timestamp {
+        self.heard_through
+    }
+
+    fn wait(&self) -> Duration {
+        self.capacity.latest.map_or(Duration::ZERO, |latest| latest.wait)
+    }
+
+    pub(crate) fn has_long_queue(&self) -> bool {
+        self.wait() + self.base.standing_queue() > LONG_QUEUE
+    }
+
+    /// Whether packets have been waiting in a queue, or have been dropped for want of one.
     pub(crate) fn is_congested(&self) -> bool {
-        self.load > self.link || self.has_standing_queue()
+        self.has_long_queue() || self.loss.is_paced()
     }
 
-    /// Whether the link is many times faster than the session needs, and has no queue.
-    pub(crate) fn is_roomy(&self) -> bool {
-        let is_fast =
-            self.capacity().is_some_and(|link| link > self.offered.max(self.load).scaled(8.0));
-        is_fast && self.trains.len() == TRAINS && self.queueing.latest() < QUEUE_NOISE
+    /// Whether the path has been losing packets by chance.
+    pub(crate) fn is_lossy(&self) -> bool {
+        self.loss.random().lost >= 1.0
     }
 
-    /// Whether the link has room for more than the frames themselves.
-    pub(crate) fn has_room_for_parity(&self) -> bool {
-        !self.is_congested() && self.own_queue < 2 * STANDING_QUEUE
-    }
-
-    /// Whether repairing `bytes` would keep a congested link busy for longer than a fresh start.
-    pub(crate) fn is_past_repair(&self, bytes: usize) -> bool {
-        self.has_standing_queue() && self.link.time_for(bytes) > WORTH_REPAIRING
-    }
-
-    /// The rate of the narrowest link, once a train has measured it.
+    /// The rate of the narrowest link, once it has been measured.
     pub(crate) fn capacity(&self) -> Option<Bitrate> {
-        (!self.trains.is_empty()).then_some(self.link)
+        self.capacity.get()
     }
 
-    pub(crate) fn pacing(&self) -> Bitrate {
-        match self.capacity() {
-            // The queue is deep, so nothing overflows, and only a tight train can measure the link
-            // through another flow's packets.
-            Some(link) if self.has_standing_queue() => link.scaled(3.0),
-            Some(link) => link,
-            // The embedder may not follow advice, and must not be held below what it offered.
-            None => self.link.max(self.offered.max(self.load).scaled(1.5)),
-        }
+    /// The share of packets lost lately.
+    pub(crate) fn loss(&self) -> Option<f64> {
+        self.loss.share()
     }
 
-    /// What the session should send in all, headers and repairs included.
-    pub(crate) fn budget(&self) -> Bitrate {
-        let queue = (self.queue() + self.own_queue).saturating_sub(QUEUE_NOISE);
-        let halving = HALVING_QUEUE.max(2 * self.round_trip);
-        let share = halving.div_duration_f64(halving + queue).max(LEAST_SHARE);
-        self.link.scaled(UTILISATION * share * self.restraint)
+    /// How many parity packets a frame of `packets` should have.
+    pub(crate) fn parity_for(&self, packets: usize) -> usize {
+        parity_for(packets, self.loss.random())
     }
 }

@@ -3,21 +3,37 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use castflow_link::Batch;
-use castflow_wire::{FrameCipher, FrameId, Parity, RtpPacket, RtpTime, Ssrc};
+use castflow_wire::{FrameCipher, FrameId, NegotiatedStream, Parity, RtpPacket, RtpTime, Ssrc};
 use tracing_flow::{Fact, Flow, Step, Timestamp};
 
-use crate::Frame;
-use crate::path::PACKET_OVERHEAD;
+use crate::{Dependency, Frame};
 
 /// What is the same in every packet of a stream, and the count that runs through them.
 #[derive(Debug)]
 pub(super) struct Packetiser {
-    pub(super) cipher: FrameCipher,
+    /// The stream's place in its session.
+    pub(super) index: usize,
+    cipher: FrameCipher,
     pub(super) ssrc: Ssrc,
-    pub(super) payload_type: u8,
+    payload_type: u8,
     pub(super) sequence: u16,
     pub(super) packets_sent: u64,
     pub(super) bytes_sent: u64,
+}
+
+impl Packetiser {
+    pub(super) fn new(index: usize, stream: &NegotiatedStream) -> Self {
+        Self {
+            index,
+            cipher: FrameCipher::new(&stream.offer.keys),
+            ssrc: stream.offer.ssrc,
+            payload_type: stream.offer.payload_type,
+            // Random, since the key is made of secrets, and yet the same in a seeded test.
+            sequence: stream.trace_key() as u16,
+            packets_sent: 0,
+            bytes_sent: 0,
+        }
+    }
 }
 
 /// A packet's latest transmission.
@@ -45,11 +61,13 @@ pub(super) struct Outgoing {
     pub(super) id: FrameId,
     pub(super) reference: FrameId,
     pub(super) key: bool,
-    pub(super) rtp_time: RtpTime,
-    pub(super) playout_delay: Option<Duration>,
+    rtp_time: RtpTime,
+    playout_delay: Option<Duration>,
     pub(super) captured: Timestamp,
     pub(super) enqueued: Timestamp,
+    /// Once it has a fate, only as much as the receiver may still need.
     pub(super) payload: Bytes,
+    len: usize,
     pub(super) layout: Layout,
     /// Encoded when the frame's own packets have gone.
     pub(super) parity: Vec<u8>,
@@ -58,22 +76,20 @@ pub(super) struct Outgoing {
     /// Each place before this has been sent, or waits among the resends.
     pub(super) requested: usize,
     pub(super) retransmitted: u32,
-    /// What went on the link between the latest report and its first packet.
-    pub(super) bytes_ahead: usize,
+    /// The sequence number with which its last packet went, until any is sent again.
+    pub(super) tail_sequence: Option<u16>,
     /// Whether pacing has made any of its packets wait for the others.
     pub(super) was_paced: bool,
-    /// Whether the receiver has asked for any of it.
-    pub(super) was_nacked: bool,
     /// When any of it was last sent or asked for.
     pub(super) touched: Timestamp,
     pub(super) fate: Option<Fate>,
-    pub(super) untraced: Untraced,
+    untraced: Untraced,
 }
 
 /// The first of a frame's steps that is not yet in the trace. Events are back-dated, so they can
 /// wait until its packets have gone.
 #[derive(Debug)]
-pub(super) enum Untraced {
+enum Untraced {
     /// It holds the steps that the frame passed before it was offered.
     Everything(Frame),
     Sent,
@@ -99,13 +115,68 @@ impl Layout {
         Self { stride, packets: len.div_ceil(stride), parity: 0 }
     }
 
-    /// What `count` full packets take of a link.
-    pub(super) fn wire_bytes(&self, count: usize) -> usize {
-        count * (self.stride + 19 + PACKET_OVERHEAD)
+    /// What `count` full packets take of a link that adds `overhead` to each.
+    pub(super) fn wire_bytes(&self, count: usize, overhead: usize) -> usize {
+        count * (self.stride + RtpPacket::MIN_HEADER + overhead)
     }
 }
 
 impl Outgoing {
+    pub(super) fn new(
+        now: Timestamp,
+        mut frame: Frame,
+        (id, reference): (FrameId, FrameId),
+        (rtp_time, playout_delay): (RtpTime, Option<Duration>),
+        layout: Layout,
+    ) -> Self {
+        Self {
+            id,
+            reference,
+            key: frame.dependency == Dependency::Key,
+            rtp_time,
+            playout_delay,
+            captured: frame.captured,
+            enqueued: now,
+            len: frame.payload.len(),
+            payload: std::mem::take(&mut frame.payload),
+            layout,
+            parity: Vec::new(),
+            sent: Vec::with_capacity(layout.packets + layout.parity),
+            requested: 0,
+            retransmitted: 0,
+            tail_sequence: None,
+            was_paced: false,
+            touched: now,
+            fate: None,
+            untraced: Untraced::Everything(frame),
+        }
+    }
+
+    /// How many of its own packets can be sent, counting from packet 0.
+    pub(super) fn held_packets(&self) -> usize {
+        match self.fate {
+            Some(Fate::Acked) => 0,
+            _ if self.payload.len() == self.len => self.layout.packets,
+            _ => self.payload.len() / self.layout.stride,
+        }
+    }
+
+    /// Gives it its `fate`, and tells the trace.
+    pub(super) fn settle(&mut self, flow: Flow, fate: Fate, now: Timestamp, rtt: Option<Duration>) {
+        self.trace_progress(flow);
+        self.fate = Some(fate);
+        let flow = flow.frame(self.id.get() as u64);
+        flow.fact(Fact::Retransmitted, self.retransmitted.into(), now);
+        if self.layout.parity > 0 {
+            let sent = self.sent.len().saturating_sub(self.layout.packets);
+            flow.fact(Fact::Parity, sent as i64, now);
+        }
+        if let Some(rtt) = rtt {
+            flow.fact(Fact::Rtt, rtt.as_micros() as i64, now);
+        }
+        flow.step(if fate == Fate::Acked { Step::Acked } else { Step::Cancelled }, now);
+    }
+
     pub(super) fn is_independent(&self) -> bool {
         self.reference == self.id
     }
@@ -117,7 +188,7 @@ impl Outgoing {
             past.trace_past(flow);
             flow.step(Step::Enqueued, self.enqueued);
             flow.fact(Fact::KeyFrame, self.key.into(), self.enqueued);
-            flow.fact(Fact::Bytes, self.payload.len() as i64, self.enqueued);
+            flow.fact(Fact::Bytes, self.len as i64, self.enqueued);
             flow.fact(Fact::Packets, self.layout.packets as i64, self.enqueued);
             self.untraced = Untraced::Sent;
         }
@@ -145,24 +216,28 @@ impl Outgoing {
         self.sent.last().map(|packet| packet.first_at)
     }
 
-    /// Adds the packet at `place` to `batch` if it fits there. Returns what it takes of a link.
+    /// Adds the packet at `place` to `batch` if it fits there. Returns whether it did.
     pub(super) fn write(
         &mut self,
         place: usize,
         now: Timestamp,
         stream: &mut Packetiser,
         batch: &mut Batch,
-    ) -> Option<usize> {
+    ) -> bool {
         let Layout { stride, packets, parity } = self.layout;
         let parity_index = place.checked_sub(packets);
         if parity_index.is_some() && self.parity.is_empty() {
             // The frame's own packets go first, while their parity is worked out.
-            batch.is_empty().then(|| self.encode_parity(&stream.cipher))?;
+            if !batch.is_empty() {
+                return false;
+            }
+            self.encode_parity(&stream.cipher);
         }
         let payload = match parity_index {
-            Some(index) => self.parity.get(index * stride..(index + 1) * stride)?,
-            None => &self.payload[place * stride..self.payload.len().min((place + 1) * stride)],
+            Some(index) => self.parity.get(index * stride..(index + 1) * stride),
+            None => self.payload.get(place * stride..self.len.min((place + 1) * stride)),
         };
+        let Some(payload) = payload else { return false };
         let packet = RtpPacket {
             payload_type: stream.payload_type,
             sequence: stream.sequence,
@@ -178,12 +253,12 @@ impl Outgoing {
             parity: parity_index.map(|index| Parity {
                 index: index as u16,
                 count: parity as u16,
-                frame_len: self.payload.len() as u32,
+                frame_len: self.len as u32,
             }),
             payload,
         };
         if !batch.fits(packet.encoded_len()) {
-            return None;
+            return false;
         }
         batch.push(|out| {
             packet.write(out);
@@ -195,14 +270,20 @@ impl Outgoing {
         });
         let sent = Sent { first_at: now, at: now, sequence: stream.sequence, queued: false };
         match self.sent.get_mut(place) {
-            Some(earlier) => *earlier = Sent { first_at: earlier.first_at, ..sent },
-            None => self.sent.push(sent),
+            Some(earlier) => {
+                *earlier = Sent { first_at: earlier.first_at, ..sent };
+                self.tail_sequence = None;
+            }
+            None => {
+                self.sent.push(sent);
+                self.tail_sequence = (place + 1 == packets).then_some(sent.sequence);
+            }
         }
         self.touched = now;
         stream.sequence = stream.sequence.wrapping_add(1);
         stream.packets_sent += 1;
         stream.bytes_sent += payload.len() as u64;
-        Some(packet.encoded_len() + PACKET_OVERHEAD)
+        true
     }
 
     fn encode_parity(&mut self, cipher: &FrameCipher) {

@@ -5,23 +5,29 @@ use std::time::Duration;
 use castflow_wire::FrameId;
 use tracing_flow::Timestamp;
 
-use super::Stream;
-use super::feedback::queue;
 use super::outgoing::{Fate, Outgoing};
+use super::send_queue::SendQueue;
+use super::window::Window;
 use crate::path::Path;
 
 /// A late picture is still the reference of the next, and repairing it beats a key frame for at
 /// least this long past its playout time.
 const VIDEO_GRACE: Duration = Duration::from_millis(250);
 
+/// A stalled link keeps what it holds, and delivers it when it wakes. That may take this long.
+const STALL_GRACE: Duration = Duration::from_secs(2);
+
 /// Late sound is of no use, but its acknowledgement needs time to come back.
 const AUDIO_GRACE: Duration = Duration::from_millis(50);
+
+/// The longest that a slow key frame puts off the expiry of frames.
+const KEY_FRAME_GRACE: Duration = Duration::from_secs(30);
 
 /// Probes back off to this, which is how soon the end of an outage is noticed,
 const PROBE_INTERVAL: Duration = Duration::from_millis(40);
 
 /// and after this much silence, stop: the reports that go on anyway will find a receiver.
-const PROBE_FOR: Duration = Duration::from_secs(30);
+const PROBE_FOR: Duration = Duration::from_secs(60);
 
 /// The most packets that are resent on a guess.
 const MAX_BLIND_RESEND: usize = 128;
@@ -29,150 +35,123 @@ const MAX_BLIND_RESEND: usize = 128;
 /// The least that it waits before it guesses.
 const MIN_WAIT: Duration = Duration::from_millis(10);
 
-/// A gap in feedback this long is an outage.
-const OUTAGE: Duration = Duration::from_millis(700);
-
 #[derive(Debug)]
 pub(super) struct Timeouts {
-    /// When a packet was last sent.
-    pub(super) sent_at: Timestamp,
-    pub(super) key_frame_sent_at: Timestamp,
-    /// Set while a frame has timed out with nothing heard since it was sent.
-    pub(super) silent_since: Option<Timestamp>,
+    is_video: bool,
+    /// Whether the receiver is one that may not ask for what it lacks.
+    resends_blindly: bool,
+    /// When a packet or a probe was last sent.
+    sent_at: Timestamp,
     heard_at: Timestamp,
-    cut_off_until: Timestamp,
+    /// Set while a frame has timed out with nothing heard since it was sent.
+    silent_since: Option<Timestamp>,
     probes: u32,
 }
 
-impl Default for Timeouts {
-    fn default() -> Self {
-        let never = Timestamp::MIN;
-        Self {
-            sent_at: never,
-            key_frame_sent_at: never,
-            silent_since: None,
-            heard_at: never,
-            cut_off_until: never,
-            probes: 0,
-        }
-    }
-}
-
 impl Timeouts {
+    pub(super) fn new(is_video: bool, resends_blindly: bool) -> Self {
+        let (sent_at, heard_at) = (Timestamp::MIN, Timestamp::MIN);
+        Self { is_video, resends_blindly, sent_at, heard_at, silent_since: None, probes: 0 }
+    }
+
+    pub(super) fn on_sent(&mut self, now: Timestamp) {
+        self.sent_at = now;
+    }
+
     /// Notes feedback. Returns whether that ends a silence.
-    pub(super) fn heard(&mut self, now: Timestamp) -> bool {
-        if self.silent_since.is_some() {
-            self.cut_off_until = now + OUTAGE;
-        }
+    pub(super) fn on_heard(&mut self, now: Timestamp) -> bool {
         (self.heard_at, self.probes) = (now, 0);
         self.silent_since.take().is_some()
     }
 
-    /// Whether the losses being reported now are those of an outage.
-    pub(super) fn was_cut_off(&self, now: Timestamp) -> bool {
-        self.silent_since.is_some() || now < self.cut_off_until
+    pub(super) fn is_silent(&self) -> bool {
+        self.silent_since.is_some()
     }
-}
 
-impl Stream {
-    pub(crate) fn on_timeouts(&mut self, now: Timestamp, path: &mut Path) {
-        while let Some((at, frame)) = self.next_expiry(path)
-            && at <= now
-        {
-            let (id, since) = (frame.id, frame.sent_until().unwrap_or(frame.enqueued));
-            if self.timeouts.heard_at + path.round_trip.timeout() * 2 < now
-                && self.timeouts.heard_at <= since + path.round_trip.timeout()
-            {
-                self.timeouts.silent_since.get_or_insert(now);
+    /// The next frame to give up on, and when, where frames play `delay` after their capture.
+    pub(super) fn next_expiry<'a>(
+        &self,
+        delay: Duration,
+        (window, queue): (&'a Window, &SendQueue),
+        path: &Path,
+    ) -> Option<(Timestamp, &'a Outgoing)> {
+        let timeout = path.round_trip.timeout();
+        let expiry = |frame: &'a Outgoing| {
+            let due = (frame.captured.min(frame.enqueued) + delay).max(frame.enqueued);
+            if !self.is_video {
+                let timeout = timeout + path.ack_delay;
+                return ((due + timeout).max(frame.enqueued + 2 * timeout + AUDIO_GRACE), frame);
             }
-            if self.measures_path {
-                path.datagram_size.distrust();
-            }
-            self.cancel(now, id, path);
-        }
-        while let Some((at, id)) = self.next_blind_resend(path)
-            && at <= now
-            && let Some(frame) = self.window.get_mut(id)
-        {
-            frame.touched = now;
-            (0..frame.layout.packets).for_each(|place| queue(frame, place, &mut self.resends));
-        }
-        if self.next_probe(path).is_some_and(|at| at <= now) {
-            self.probe(now);
-        }
-    }
-
-    pub(crate) fn next_timeout(&self, path: &Path) -> Option<Timestamp> {
-        let expiry = self.next_expiry(path).map(|(at, _)| at);
-        let resend = self.next_blind_resend(path).map(|(at, _)| at);
-        [expiry, resend, self.next_probe(path)].into_iter().flatten().min()
-    }
-
-    fn oldest_in_flight(&self) -> Option<&Outgoing> {
-        self.window.frames.iter().find(|frame| frame.fate.is_none())
-    }
-
-    /// The oldest frame in flight, and when to give up on it.
-    fn next_expiry(&self, path: &Path) -> Option<(Timestamp, &Outgoing)> {
-        let frame = self.oldest_in_flight()?;
-        let delay = self.new_playout_delay.unwrap_or_default().max(self.playout_delay);
-        let (due, timeout) =
-            ((frame.captured + delay).max(frame.enqueued), path.round_trip.timeout());
-        let at = match self.is_video() {
             // A key frame that is slow to send is still quicker than the next would be.
-            true => {
-                due.max(self.timeouts.key_frame_sent_at.min(due + PROBE_FOR))
-                    + VIDEO_GRACE.max(4 * timeout)
-            }
-            false => (due + timeout).max(frame.enqueued + 2 * timeout + AUDIO_GRACE),
+            let due = due.max(queue.key_frame_sent_at.min(due + KEY_FRAME_GRACE));
+            let is_held = frame.unsent().is_empty() && !is_overtaken(frame, path);
+            let grace = if is_held { STALL_GRACE } else { VIDEO_GRACE };
+            (due + grace.max(4 * timeout), frame)
         };
-        Some((at, frame))
+        let oldest = window.iter().find(|frame| frame.fate.is_none());
+        oldest.into_iter().chain(queue.next_new(window)).map(expiry).min_by_key(|it| it.0)
+    }
+
+    /// Notes that `frame` has timed out.
+    pub(super) fn on_expired(&mut self, now: Timestamp, frame: &Outgoing, path: &Path) {
+        let timeout = path.round_trip.timeout() + path.ack_delay;
+        let since = frame.sent_until().unwrap_or(frame.enqueued);
+        if self.heard_at + 2 * timeout < now && self.heard_at <= since + timeout {
+            self.silent_since.get_or_insert(now);
+        }
     }
 
     /// A receiver that hears nothing new cannot know of a frame that was lost whole, nor that its
-    /// acknowledgement was. Any packet of the newest frame makes it say what it has.
-    fn next_probe(&self, path: &Path) -> Option<Timestamp> {
-        let Timeouts { sent_at, silent_since, probes, .. } = self.timeouts;
-        let unanswered =
-            self.window.in_flight > 0 || silent_since.is_some() || self.window.is_exhausted();
-        let timeout = path.round_trip.timeout();
-        let wait = (timeout * (1 << probes.min(8))).min(PROBE_INTERVAL.max(timeout));
-        let at = sent_at + if silent_since.is_some() { PROBE_INTERVAL } else { wait };
-        let given_up = silent_since.is_some_and(|since| at > since + PROBE_FOR);
-        (unanswered && !given_up && !self.has_packets_waiting()).then_some(at)
+    /// acknowledgement was. This is when to make it say what it has, if nothing is sent before.
+    pub(super) fn next_probe(&self, window: &Window, path: &Path) -> Option<Timestamp> {
+        let unanswered = window.in_flight() > 0 || self.is_silent() || window.is_exhausted();
+        let timeout = path.round_trip.timeout() + path.ack_delay;
+        let wait = (timeout * (1 << self.probes.min(8))).min(PROBE_INTERVAL.max(timeout));
+        let at = self.sent_at + if self.is_silent() { PROBE_INTERVAL } else { wait };
+        let given_up = self.silent_since.is_some_and(|since| at > since + PROBE_FOR);
+        (unanswered && !given_up).then_some(at)
     }
 
-    fn probe(&mut self, now: Timestamp) {
-        (self.timeouts.probes, self.timeouts.sent_at) = (self.timeouts.probes + 1, now);
-        // The receiver may lack the first report too, and it answers a report in any case.
-        self.reports.due = self.timeouts.probes > 1 || self.reports.echoed.0 == 0;
-        let mut unacked = self.window.frames.iter_mut().filter(|it| it.fate != Some(Fate::Acked));
-        if let Some(frame) = unacked.next_back() {
-            let last = frame.sent.len().clamp(1, frame.layout.packets) - 1;
-            queue(frame, last, &mut self.resends);
+    /// Resends a packet of the newest frame, where that may have been lost. Returns whether a
+    /// report should go too: that is small, and a receiver answers it in any case.
+    pub(super) fn probe(
+        &mut self,
+        now: Timestamp,
+        (window, queue): (&mut Window, &mut SendQueue),
+        path: &Path,
+    ) -> bool {
+        (self.probes, self.sent_at) = (self.probes + 1, now);
+        let is_first = self.probes == 1 && !path.rate.is_congested();
+        let newest = window.iter_mut().rfind(|frame| frame.fate != Some(Fate::Acked));
+        if let Some(frame) = newest.filter(|frame| is_first || is_overtaken(frame, path)) {
+            let last = frame.sent.len().min(frame.held_packets()).saturating_sub(1);
+            queue.resend(frame, last..last + 1);
         }
+        !is_first
     }
 
     /// libcast says nothing of a gap for up to half a second. So a frame that a stock receiver
     /// neither acknowledges nor asks for goes again whole. This is the next such, and when.
-    fn next_blind_resend(&self, path: &Path) -> Option<(Timestamp, FrameId)> {
-        if self.extended || path.rate.is_congested() {
+    pub(super) fn next_blind_resend(
+        &self,
+        window: &Window,
+        path: &Path,
+    ) -> Option<(Timestamp, FrameId)> {
+        if !self.resends_blindly || path.rate.has_long_queue() {
             return None;
         }
-        let answered = self.reports.answered.map_or(Timestamp::MIN, |(sent, _)| sent);
-        let suspects = self.window.frames.iter().filter(|frame| {
-            // Until a later report has been answered, a picture may only be slow.
-            let overtaken = answered > frame.touched + MIN_WAIT / 10 || !self.measures_path;
+        let suspects = window.iter().filter(|frame| {
+            // Until something later has arrived, a frame may only be slow.
+            let overtaken = path.rate.heard_through() > frame.touched + MIN_WAIT / 10;
             let is_out = frame.fate.is_none() && frame.unsent().is_empty();
             is_out && overtaken && frame.layout.packets <= MAX_BLIND_RESEND
         });
         let wait = (path.round_trip.timeout() * 3 / 2).max(MIN_WAIT);
         suspects.map(|it| (it.touched + wait.max((it.touched - it.enqueued) / 2), it.id)).min()
     }
+}
 
-    /// libcast cannot skip to a key frame without packet 0 of every frame before it.
-    pub(super) fn clear_way_for_key_frame(&mut self) {
-        let cancelled = self.window.frames.iter_mut().filter(|it| it.fate == Some(Fate::Cancelled));
-        cancelled.for_each(|frame| queue(frame, 0, &mut self.resends));
-    }
+/// Whether something that was sent after the frame has been heard of.
+fn is_overtaken(frame: &Outgoing, path: &Path) -> bool {
+    frame.sent_until().is_none_or(|at| at < path.rate.heard_through())
 }

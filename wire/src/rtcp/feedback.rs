@@ -136,13 +136,14 @@ impl<'a> Feedback<'a> {
     /// Appends a packet from `receiver` to `sender` to `out`.
     ///
     /// `nacks` come in ascending order; those that do not fit wait for a later packet. `counter`
-    /// is the number of feedback packets sent before this one, wrapping.
+    /// is the number of feedback packets sent before this one, wrapping. With none, and no `acks`,
+    /// the packet is eight bytes shorter.
     pub fn write(
         out: &mut Vec<u8>,
         (receiver, sender): (Ssrc, Ssrc),
         checkpoint: FrameId,
         playout_delay: Duration,
-        counter: u8,
+        counter: impl Into<Option<u8>>,
         nacks: impl IntoIterator<Item = Nack>,
         acks: impl IntoIterator<Item = FrameId>,
     ) {
@@ -155,7 +156,8 @@ impl<'a> Feedback<'a> {
             out.put_u8(0);
             out.put_u16(playout_delay.as_millis().try_into().unwrap_or(u16::MAX));
             out[count_at] = write_loss_fields(out, nacks);
-            write_complete_frames(out, counter, acks.into_iter().map(|id| id - checkpoint - 2));
+            let bits = acks.into_iter().map(|id| id - checkpoint - 2);
+            write_complete_frames(out, counter.into(), bits);
         });
     }
 }
@@ -185,8 +187,9 @@ fn write_loss_fields(out: &mut Vec<u8>, nacks: impl IntoIterator<Item = Nack>) -
     fields as u8
 }
 
-fn write_complete_frames(out: &mut Vec<u8>, counter: u8, bits: impl Iterator<Item = i64>) {
+fn write_complete_frames(out: &mut Vec<u8>, counter: Option<u8>, bits: impl Iterator<Item = i64>) {
     let vector = bits.filter(|bit| (0..128).contains(bit)).fold(0u128, |all, bit| all | 1 << bit);
+    let Some(counter) = counter.or((vector != 0).then_some(0)) else { return };
     let used = (u128::BITS - vector.leading_zeros()).div_ceil(8) as usize;
     // With the counter and the length, the vector fills whole words.
     let len = (used + 2).next_multiple_of(4) - 2;

@@ -99,6 +99,10 @@ impl LogReader {
 
     /// Takes a compound datagram from the stream's receiver, whether or not it has a log.
     pub fn read(&mut self, datagram: &[u8]) {
+        // Between castflow ends, only feedback that opens with a report is counted and has a log.
+        if matches!(parse(datagram).next(), Some(Ok(Packet::Feedback(_) | Packet::Arrivals(_)))) {
+            return;
+        }
         let (mut counter, mut whole) = (None, true);
         for packet in parse(datagram) {
             match packet {
@@ -112,7 +116,8 @@ impl LogReader {
                         self.frames.iter_mut().rev().take_while(|it| it.until.is_none());
                     unstarted.for_each(|entry| entry.until = Some(now + PATIENCE));
                 }
-                Ok(Packet::Feedback(feedback)) => {
+                // Other streams' feedback may follow.
+                Ok(Packet::Feedback(feedback)) if counter.is_none() => {
                     counter = feedback.counter;
                     self.unbroken &= counter == self.counter.map(|it| it.wrapping_add(1));
                 }

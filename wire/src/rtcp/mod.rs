@@ -9,7 +9,7 @@ mod feedback;
 mod log_reader;
 mod reports;
 
-pub use arrivals::{Arrivals, Train};
+pub use arrivals::{Arrival, Arrivals};
 use bytes::{Buf, BufMut};
 pub use event_log::{EventLog, LogEvent, Logged};
 pub use feedback::{Feedback, Missing, Nack, PictureLoss};
