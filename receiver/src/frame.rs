@@ -1,6 +1,6 @@
 use bytes::Bytes;
 use castflow_wire::{FrameId, RtpTime};
-use tracing_flow::{Step, StreamKey, Timestamp};
+use tracing_flow_core::{Step, StreamKey, Timestamp};
 
 /// Names a frame that the player has taken, for as long as it works on it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

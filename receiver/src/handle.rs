@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use castflow_link::{Driver, Link, Machine};
 use castflow_wire::{MediaKind, Negotiated};
-use tracing_flow::{DropReason, Flow, Step, Timestamp};
+use tracing_flow_core::{DropReason, Flow, Step, Timestamp};
 
 use crate::{ReceivedFrame, ReceiverConfig, ReceiverMachine, ReceiverStats, ReportError, Token};
 

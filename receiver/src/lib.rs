@@ -51,4 +51,4 @@ pub use pacer::{
     Pacer, PacerConfig, PacerError, PacingMode, Plan, PlannedFrame, PlayerReports, PresentQueue,
     Presenter, Work,
 };
-pub use tracing_flow::{DropReason, Step};
+pub use tracing_flow_core::{DropReason, Step};

@@ -4,7 +4,7 @@ use std::time::Duration;
 use castflow_link::{Batch, Machine};
 use castflow_wire::rtcp::{self, Packet};
 use castflow_wire::{Negotiated, Parity, RtpPacket, Ssrc};
-use tracing_flow::{DropReason, Flow, Host, Step, Timestamp};
+use tracing_flow_core::{DropReason, Flow, Host, Step, Timestamp};
 
 use crate::feedback::FeedbackScheduler;
 use crate::playout::Playout;

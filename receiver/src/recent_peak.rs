@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// Values within this span count as one: their highest.
 const MOMENT: Duration = Duration::from_millis(200);

@@ -16,7 +16,7 @@ const AUDIO_SHARE: f64 = 0.5;
 const USUAL_FRAME_RATE: f64 = 60.0;
 
 /// What the encoder of `stream` should aim for. Sound is served first, and the streams of a kind
-/// share in proportion to their offers. Headers, repairs and parity come out of each share.
+/// that are sending share in proportion to their offers. Headers, repairs and parity come out of each share.
 pub(crate) fn target_bitrate(stream: &Stream, all: &[Stream], path: &Path) -> Bitrate {
     let of_kind = |video: bool| all.iter().filter(move |it| it.is_video() == video);
     let bps = |rate: Bitrate| rate.bps() as f64;
@@ -32,8 +32,11 @@ pub(crate) fn target_bitrate(stream: &Stream, all: &[Stream], path: &Path) -> Bi
         false => (bps(path.forecast.budget), LEAST_AUDIO),
     };
     let offered = bps(stream.offered());
-    let share =
-        available * offered / of_kind(stream.is_video()).map(|it| bps(it.offered())).sum::<f64>();
+    let is_sending =
+        |it: &&Stream| std::ptr::eq(*it, stream) || it.load().0.is_none_or(|it| it.bps() > 0);
+    let all_offered: f64 =
+        of_kind(stream.is_video()).filter(is_sending).map(|it| bps(it.offered())).sum();
+    let share = available * offered / all_offered;
 
     // Each frame has a header for every full packet, and on average half of one more.
     let header = (RtpPacket::MIN_HEADER + path.overhead) as f64;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use castflow_wire::rtcp::{self, Arrival, Arrivals, Packet, ReportBlock};
 use castflow_wire::{Negotiated, NtpTime, Ssrc};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use crate::path::{Mark, Path, Tally};
 use crate::stream::Stream;
@@ -150,11 +150,10 @@ impl FeedbackReader {
             let packets = block.highest_sequence.wrapping_sub(before.highest_sequence) as i32;
             let (packets, lost) = (f64::from(packets.max(0)), f64::from(block.lost - before.lost));
             path.counts_packets |= packets > 0.0;
-            path.rate.on_loss(Tally {
-                packets,
-                lost: lost.min(packets),
-                runs: lost.min(packets) / STOCK_RUN,
-            });
+            // Runs are parted by packets that arrived.
+            let lost = lost.min(packets);
+            let runs = (lost / STOCK_RUN).min(((packets - lost) / STOCK_RUN).max(1.0));
+            path.rate.on_loss(Tally { packets, lost, runs });
         }
         if !stream.on_echo(now, block.echo, path) {
             return;

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use castflow_wire::{Bitrate, FrameId, MAX_FRAME_BYTES};
-use tracing_flow::{FrameFlow, Step, Timestamp};
+use tracing_flow_core::{FrameFlow, Step, Timestamp};
 
 /// What a decoder needs before it can decode a frame.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use castflow_link::{Driver, Link, Machine};
 use castflow_wire::{Bitrate, FrameId, MediaKind, Negotiated, NegotiationError};
-use tracing_flow::{Flow, Timestamp};
+use tracing_flow_core::{Flow, Timestamp};
 
 use crate::{Dependency, Event, Frame, Refusal, SenderConfig, SenderMachine, SenderStats};
 

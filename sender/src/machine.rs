@@ -5,7 +5,7 @@ use bytes::Bytes;
 use castflow_link::{Batch, Machine};
 use castflow_wire::rtcp::Arrivals;
 use castflow_wire::{Bitrate, FrameId, Negotiated, NegotiationError, Parity, PlayoutDelay};
-use tracing_flow::{Flow, Host, Timestamp};
+use tracing_flow_core::{Flow, Host, Timestamp};
 
 use crate::feedback::FeedbackReader;
 use crate::path::Path;

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Weak, mpsc};
 use std::time::Duration;
 
+use bytes::Bytes;
 use castflow_link::{Datagrams, Endpoint, Inbox, Link, Timestamp};
 use castflow_receiver::{DropReason, Receiver, ReceiverConfig, Release, ReportError, Step};
-use castflow_sender::{Dependency, Event, Frame, Refusal, Sender, SenderConfig};
+use castflow_sender::{Dependency, Event, Frame, Refusal, SendStream, Sender, SenderConfig};
 use castflow_testbed::{MS, SECOND};
 use castflow_wire::{
     Answer, FrameId, MAX_FRAME_BYTES, Negotiated, Offer, PlayoutDelay, StreamOffer,
@@ -286,4 +287,56 @@ fn nobody_waits_for_ever_once_the_runtime_is_gone() {
     drop(runtime);
     assert!(player.join().unwrap());
     assert_eq!(sender.video().unwrap().enqueue_blocking(key(1)), Err(Refusal::Closed));
+}
+
+/// A buffer whose destructor calls its stream, as one that returns to an encoder's pool may.
+struct Pooled(Vec<u8>, SendStream, mpsc::Sender<()>);
+
+impl AsRef<[u8]> for Pooled {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        self.1.target_bitrate();
+        self.2.send(()).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_buffer_is_dropped_outside_the_lock_as_soon_as_its_frame_has_a_fate() {
+    let (returned, returns) = mpsc::channel();
+    let pooled = |video: &SendStream, dependency| {
+        let buffer = Pooled(vec![7; 30_000], video.clone(), returned.clone());
+        Frame::new(Bytes::from_owner(buffer), dependency, Timestamp::now())
+    };
+    let (sender, _receiver) = connect();
+    let video = sender.video().unwrap();
+    video.try_enqueue(pooled(&video, Dependency::Previous)).unwrap_err();
+    video.enqueue(pooled(&video, Dependency::Previous)).await.unwrap_err();
+    video.enqueue(pooled(&video, Dependency::Key)).await.unwrap();
+    sender.flush().await;
+    assert_eq!(returns.try_iter().count(), 3);
+
+    // No checkpoint ever passes these.
+    let (sender, _receiver) = connect_with(|_, _| Some(ErrorKind::NetworkUnreachable));
+    let video = sender.video().unwrap();
+    let [first, _] = [(); 2].map(|()| video.try_enqueue(pooled(&video, Dependency::Key)).unwrap());
+    video.cancel(first);
+    assert_eq!(returns.try_iter().count(), 1);
+    sender.close();
+    assert_eq!(returns.try_iter().count(), 1);
+}
+
+#[tokio::test]
+async fn a_capture_time_from_another_clock_cannot_hang_a_flush() {
+    let (sender, _receiver) = connect_with(|_, _| Some(ErrorKind::NetworkUnreachable));
+    sender.set_playout_delay(50 * MS).unwrap();
+    let video = sender.video().unwrap();
+    let ahead = |seconds| Frame::key(vec![7], Timestamp::now() + Duration::from_secs(seconds));
+    assert_eq!(video.try_enqueue(ahead(1_800_000_000)), Err(Refusal::WrongClock));
+    video.try_enqueue(ahead(59)).unwrap();
+    tokio::time::timeout(30 * SECOND, sender.flush()).await.unwrap();
 }

@@ -52,11 +52,7 @@ fn follows_steps_in_capacity_behind_a_deep_queue() {
         let drained = waits[20_000..40_000].iter().rposition(|&wait| wait >= 50 * MS).unwrap_or(0);
         let usual = quantile(waits, 0.95);
         println!("plain {plain}: p95 queue {usual:?}, under 50 ms after {drained} ms");
-        // A stock receiver says nothing of a frame until all of it has come through the queue.
-        assert!(
-            usual < 15 * MS && drained < if plain { 1500 } else { 1000 },
-            "{usual:?} {drained}"
-        );
+        assert!(usual < 15 * MS && drained < 1000, "{usual:?} {drained}");
         let latest = rig.video().rev().skip(40).take(60).map(|it| it.latency().unwrap()).max();
         assert!(latest < Some(if plain { 420 } else { 120 } * MS), "{latest:?}");
     }
@@ -109,7 +105,7 @@ impl Download {
 }
 
 #[test]
-fn keeps_a_fifth_beside_a_download() {
+fn keeps_between_a_fifth_and_half_beside_a_download() {
     for (plain, queue) in [(false, 50), (false, 500), (true, 100)] {
         let hop = Bottleneck::with_time_queue(20 * MBIT, queue * MS);
         let (mut rig, mut download) = (Rig::new(behind(&hop, plain, 1)), Download::default());
@@ -121,7 +117,7 @@ fn keeps_a_fifth_beside_a_download() {
         }
         let share = goodput(&rig, 15..63) / (20 * MBIT) as f64;
         println!("plain {plain}, queue of {queue} ms: share {share:.2}");
-        assert!((0.2..0.85).contains(&share), "{share}");
+        assert!((0.2..0.55).contains(&share), "{share}");
     }
 }
 
@@ -197,5 +193,88 @@ fn congestion_is_not_answered_with_parity() {
         let sender = &rig.net.sender.machine;
         assert!(sender.target_bitrate(0).bps() < 5 * MBIT);
         assert!(sender.stats().parity * 100 < sender.stats().packets, "{:?}", sender.stats());
+    }
+}
+
+/// The share of the packets sent from now on, for `span`, that `hop` drops.
+fn dropped_share(rig: &mut Rig, hop: &Bottleneck, span: Duration) -> f64 {
+    let counts = |rig: &Rig| (hop.stats().overflowed, rig.net.sender.path.stats().datagrams);
+    let before = counts(rig);
+    rig.run_for(span);
+    let after = counts(rig);
+    (after.0 - before.0) as f64 / (after.1 - before.1) as f64
+}
+
+#[test]
+fn a_policer_or_a_shallow_queue_is_not_overrun() {
+    let policer = |mbit, bucket| (mbit, Bottleneck::with_token_bucket(mbit * MBIT, bucket, 0 * MS));
+    for plain in [false, true] {
+        let shallow = (3, Bottleneck::with_packet_queue(3 * MBIT, 4));
+        for (mbit, hop) in [policer(5, 64_000), policer(2, 16_000), policer(12, 500_000), shallow] {
+            let mut rig = Rig::new(behind(&hop, plain, mbit));
+            rig.run_for(10 * SECOND);
+            let dropped = dropped_share(&mut rig, &hop, 30 * SECOND);
+            let used = goodput(&rig, 10..39) / (mbit * MBIT) as f64;
+            println!("plain {plain}, {mbit} Mbit/s: {dropped:.3} dropped, {used:.2} used");
+            assert!(dropped < 0.05 && used > 0.6, "{dropped} {used}");
+        }
+    }
+}
+
+#[test]
+fn a_shaper_carries_nine_frames_in_ten() {
+    for (mbit, bucket) in [(1, 1600), (1, 64_000), (2, 1600), (2, 256_000)] {
+        let hop = Bottleneck::with_token_bucket(mbit * MBIT, bucket, 100 * MS);
+        let rig = Rig::play(Scenario { audio: true, ..behind(&hop, false, 1) }, 20 * SECOND);
+        let played = rig.video().filter(|trip| trip.played.is_some()).count();
+        let sent = rig.net.sender.path.stats().bytes as f64 * 8.0 / (20 * mbit * MBIT) as f64;
+        println!("{mbit} Mbit/s with {bucket} bytes: {played} of 1200 played, {sent:.2} sent");
+        assert!(played >= 1080 && sent < 1.2, "{played} {sent}");
+    }
+}
+
+#[test]
+fn it_starts_safely_on_a_slow_link_and_finds_a_fast_one_within_a_second() {
+    for plain in [false, true] {
+        let slow = Bottleneck::with_time_queue(200_000, 10 * SECOND);
+        let mut rig = Rig::new(Scenario { key_bytes: Some(16_000), ..behind(&slow, plain, 1) });
+        let mut waits = (0..1000).map(|_| (rig.run_for(10 * MS), slow.stats().wait).1);
+        let (at_first, later) = (waits.by_ref().take(300).max(), waits.max());
+        assert!(at_first < Some(SECOND) && later < Some(450 * MS), "{at_first:?} {later:?}");
+
+        let mut rig =
+            Rig::new(behind(&Bottleneck::with_time_queue(100 * MBIT, 100 * MS), plain, 1));
+        rig.run_for(SECOND);
+        assert_eq!(rig.net.sender.machine.target_bitrate(0).bps(), 30 * MBIT, "plain {plain}");
+    }
+}
+
+#[test]
+fn feedback_fits_a_return_path_of_64_kbit() {
+    for loss in [0.0, 0.03] {
+        let (hop, back) = (
+            Bottleneck::with_time_queue(20 * MBIT, 100 * MS),
+            Bottleneck::with_time_queue(64_000, SECOND),
+        );
+        let mut rig = Rig::new(Scenario { audio: true, ..behind(&hop, false, 1) });
+        (rig.net.sender.path.conditions.loss, rig.net.receiver.path.conditions.bottleneck) =
+            (loss, Some(back.clone()));
+        let longest = (0..2000).map(|_| (rig.run_for(10 * MS), back.stats().wait).1).max();
+        let (kbps, used) =
+            (back.stats().bytes * 8 / 20_000, goodput(&rig, 5..19) / (20 * MBIT) as f64);
+        println!("{loss} lost: {kbps} kbit/s of feedback, queued for {longest:?}, {used:.2} used");
+        assert!(kbps < 48 && longest < Some(120 * MS) && used > 0.55, "{kbps} {longest:?} {used}");
+    }
+}
+
+#[test]
+fn sound_over_a_still_screen_does_not_inflate_the_estimate() {
+    for plain in [false, true] {
+        let hop = Bottleneck::with_time_queue(3 * MBIT, 500 * MS);
+        let still = vec![3 * SECOND..30 * SECOND];
+        let mut rig = Rig::new(Scenario { audio: true, still, ..behind(&hop, plain, 1) });
+        rig.run_for(29 * SECOND);
+        let advice = rig.net.sender.machine.target_bitrate(1).bps();
+        assert!((2 * MBIT..3 * MBIT).contains(&advice), "plain {plain}: {advice}");
     }
 }

@@ -18,6 +18,10 @@ struct Hop {
     bits_per_second: u64,
     max_packets: usize,
     max_wait: Duration,
+    /// The bytes that may pass at once after a pause.
+    bucket: usize,
+    /// When its rate will have paid for all that it has let in.
+    earned_at: Timestamp,
     /// When each queued packet will have left.
     departures: VecDeque<Timestamp>,
     stats: BottleneckStats,
@@ -45,12 +49,22 @@ impl Bottleneck {
         Self::new(bits_per_second, usize::MAX, wait)
     }
 
+    /// A hop with a token `bucket` of so many bytes, as tc's `tbf` has. With a `wait` of zero it
+    /// queues nothing, and is a policer.
+    pub fn with_token_bucket(bits_per_second: u64, bucket: usize, wait: Duration) -> Self {
+        let hop = Self::with_time_queue(bits_per_second, wait);
+        hop.0.lock().bucket = bucket;
+        hop
+    }
+
     fn new(bits_per_second: u64, max_packets: usize, max_wait: Duration) -> Self {
         let (departures, stats) = Default::default();
         Self(Arc::new(Mutex::new(Hop {
             bits_per_second,
             max_packets,
             max_wait,
+            bucket: 0,
+            earned_at: Timestamp::MIN,
             departures,
             stats,
         })))
@@ -71,16 +85,20 @@ impl Bottleneck {
         let mut hop = self.0.lock();
         while hop.departures.pop_front_if(|departure| *departure <= now).is_some() {}
         let start = hop.departures.back().copied().unwrap_or(now);
-        if hop.departures.len() >= hop.max_packets || start - now > hop.max_wait {
+        let time_for =
+            |bytes: u64| Duration::from_nanos(bytes * 8_000_000_000 / hop.bits_per_second.max(1));
+        let bytes = (len + HEADERS) as u64;
+        let earned_at = hop.earned_at.max(start - time_for(hop.bucket as u64)) + time_for(bytes);
+        let departure = earned_at.max(start);
+        let wait = if hop.bucket > 0 { departure - now } else { start - now };
+        if hop.departures.len() >= hop.max_packets || wait > hop.max_wait {
             hop.stats.overflowed += 1;
             return None;
         }
-        let bytes = (len + HEADERS) as u64;
-        let departure =
-            start + Duration::from_nanos(bytes * 8_000_000_000 / hop.bits_per_second.max(1));
+        hop.earned_at = earned_at;
         hop.departures.push_back(departure);
         hop.stats.bytes += bytes;
-        hop.stats.wait = start - now;
+        hop.stats.wait = wait;
         Some(departure)
     }
 }
@@ -88,6 +106,13 @@ impl Bottleneck {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_policer_passes_its_bucket_at_once_and_then_its_rate() {
+        let hop = Bottleneck::with_token_bucket(12_000_000, 3000, Duration::ZERO);
+        let passes = |micros: i64| hop.admit(Timestamp::from_nanos(micros * 1000), 1472).is_some();
+        assert_eq!([0, 0, 0, 900, 1000, 1000].map(passes), [true, true, false, false, true, false]);
+    }
 
     #[test]
     fn spaces_packets_at_its_rate_and_drops_the_tail() {

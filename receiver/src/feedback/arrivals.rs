@@ -1,6 +1,6 @@
 use castflow_wire::RtpPacket;
 use castflow_wire::rtcp::Arrival;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// The most that one datagram of feedback carries. Past that, the oldest go.
 const MAX_WAITING: usize = 16;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use castflow_link::Batch;
 use castflow_wire::rtcp::Arrivals;
 use castflow_wire::{Bitrate, RtpPacket};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use self::arrivals::{ArrivalLog, micros};
 use crate::playout::Playout;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::refresh_clock::RefreshClock;
 

@@ -11,7 +11,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use castflow_wire::FrameRate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use self::cadence::Cadence;
 pub use self::present_queue::PresentQueue;

@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::Plan;
 

@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::{PERIODS, PacerError};
 

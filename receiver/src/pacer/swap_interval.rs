@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::{PERIODS, PacingMode, Work, refreshes_for};
 use crate::recent_peak::RecentPeak;

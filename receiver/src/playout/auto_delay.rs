@@ -1,7 +1,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::price::Price;
 use crate::recent_peak::RecentPeak;

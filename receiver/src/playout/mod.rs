@@ -8,7 +8,7 @@ mod sender_clock;
 use std::time::Duration;
 
 use castflow_wire::PlayoutDelay;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use self::auto_delay::AutoDelay;
 use self::sender_clock::SenderClock;

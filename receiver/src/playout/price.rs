@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// This much beyond what frames usually need is worth paying for any lateness that recurs.
 const FREE: Duration = Duration::from_millis(150);

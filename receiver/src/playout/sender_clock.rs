@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use castflow_wire::NtpTime;
 use castflow_wire::rtcp::Echo;
-use tracing_flow::{ClockEstimator, Crossing, Side, Timestamp};
+use tracing_flow_core::{ClockEstimator, Crossing, Side, Timestamp};
 
 /// Once frames play, the offset in use follows the estimate by at most one part in this many:
 /// too slowly to hear, and ten times faster than crystals drift.

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use castflow_wire::rtcp::{Missing, Nack};
 use castflow_wire::{FrameId, RtpPacket};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::reporter::Urgency;
 use super::window::{Slot, Window};

@@ -1,7 +1,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tracing_flow::{DropReason, Flow, Timestamp};
+use tracing_flow_core::{DropReason, Flow, Timestamp};
 
 use super::references::Lost;
 use super::window::Complete;

@@ -18,7 +18,7 @@ use castflow_wire::{
     Assembly, FrameCipher, FrameId, MediaKind, Negotiated, NegotiatedStream, PlayoutDelay,
     RtpPacket, RtpTime,
 };
-use tracing_flow::{
+use tracing_flow_core::{
     DropReason, Flow, Playback, Repair, Side, Step, StreamInfo, StreamKey, Timestamp,
 };
 

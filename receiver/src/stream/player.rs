@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use castflow_wire::{FrameId, RtpTime};
-use tracing_flow::{DropReason, Fact, Flow, FrameFlow, Step, Timestamp};
+use tracing_flow_core::{DropReason, Fact, Flow, FrameFlow, Step, Timestamp};
 
 use crate::recent_peak::RecentPeak;
 use crate::{ReportError, Token};
@@ -180,7 +180,7 @@ impl Player {
 
 #[cfg(test)]
 mod tests {
-    use tracing_flow::{Side, StreamInfo};
+    use tracing_flow_core::{Side, StreamInfo};
 
     use super::*;
 

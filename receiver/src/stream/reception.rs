@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use castflow_wire::rtcp::{Echo, ReportBlock};
 use castflow_wire::{RtpTime, Ssrc, TimeBase};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// The most gaps that are watched for a late packet.
 const MAX_GAPS: usize = 64;

@@ -7,7 +7,7 @@ use castflow_wire::rtcp::{
     Echo, EventLog, ExtendedReport, Feedback, LogEvent, Logged, PictureLoss, ReceiverReport,
 };
 use castflow_wire::{MediaKind, NegotiatedStream, NtpTime, RtpTime, Ssrc};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::gaps::Gaps;
 use super::reception::Reception;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use castflow_wire::FrameId;
-use tracing_flow::{Fact, Flow, FrameFlow, Step, Timestamp};
+use tracing_flow_core::{Fact, Flow, FrameFlow, Step, Timestamp};
 
 const COUNTER_INTERVAL: Duration = Duration::from_millis(250);
 

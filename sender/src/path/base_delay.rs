@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// The least of some values over a sliding window, kept as the least of each slot of time.
 #[derive(Debug)]
@@ -74,7 +74,7 @@ const LASTING: (Duration, usize) = (Duration::from_secs(1), 300);
 const STEADY: (Duration, usize) = (Duration::from_millis(2), 6);
 
 /// The bounds of the wait that is taken for jitter, and the most that other flows' queue adds.
-const JITTER: RangeInclusive<Duration> = Duration::from_millis(18)..=Duration::from_millis(50);
+const JITTER: RangeInclusive<Duration> = Duration::from_millis(18)..=Duration::from_millis(65);
 const MAX_QUEUE_SWING: Duration = Duration::from_millis(100);
 
 /// Feedback is overdue at this share of its longest usual lateness, within these bounds. The least

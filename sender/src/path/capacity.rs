@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::base_delay::BaseDelay;
 use super::in_flight::Segment;
@@ -69,6 +69,8 @@ pub(super) struct Capacity {
     /// Over the time that the link was busy, and over all time.
     busy: Sums,
     delivered: Sums,
+    /// Over all time since the last train.
+    lone: Sums,
     /// When a train was last measured, by the receiver's clock.
     train_at: Timestamp,
     pub(super) latest: Option<Delivery>,
@@ -90,20 +92,21 @@ impl Capacity {
         let Some(previous) = self.latest.replace(delivery) else { return };
         let elapsed = (delivery.arrived - previous.arrived).as_secs_f64();
         let all = segment.bytes as f64 * share;
-        self.delivered =
-            self.delivered.faded(elapsed, DELIVERED_MEMORY).plus(all, elapsed, DELIVERED_MEMORY);
+        let with_this =
+            |sums: Sums| sums.faded(elapsed, DELIVERED_MEMORY).plus(all, elapsed, DELIVERED_MEMORY);
+        (self.delivered, self.lone) = (with_this(self.delivered), with_this(self.lone));
         self.jitter = base.recurring_wait();
 
         let (mut bytes, mut busy) = self.busy_with(segment, previous, delivery, base);
         if segment.train.is_none() {
-            self.train_at = delivery.arrived;
+            (self.train_at, self.lone) = (delivery.arrived, Sums::default());
         } else if let Some(estimate) = self.estimate
             && delivery.arrived - self.train_at > NO_TRAINS
         {
             // A lone packet that hardly waits says only that the path carries more than it is
             // given. How much more follows from its wait, within bounds that keep a trickle of
             // packets from raising the estimate for ever.
-            let more = self.delivered().map_or(estimate, |it| it.scaled(HEADROOM));
+            let more = self.lone.rate().map_or(estimate, |it| it.scaled(HEADROOM));
             let rest = segment.bytes.saturating_sub(bytes as usize);
             let waited =
                 delivery.wait.min(delivery.arrived - previous.arrived).saturating_sub(busy);

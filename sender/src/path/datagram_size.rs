@@ -3,7 +3,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use castflow_wire::ShortTime;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// What common tunnels take from an Ethernet frame: nothing, PPPoE, WireGuard, and most others.
 const TUNNEL_OVERHEADS: [usize; 4] = [0, 8, 80, 120];

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use castflow_wire::{Bitrate, ShortTime};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// The most bursts that are remembered while nothing is heard. Past that, the oldest go.
 const MAX_BURSTS: usize = 8192;

@@ -8,7 +8,7 @@ use std::ops::{Add, RangeInclusive};
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// Old evidence fades over this many packets, which pins 5% loss to within half a point,
 const MEMORY_PACKETS: f64 = 2500.0;

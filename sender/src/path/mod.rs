@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use castflow_link::SAFE_DATAGRAM;
 use castflow_wire::Bitrate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use self::datagram_size::DatagramSize;
 pub(crate) use self::in_flight::Mark;
@@ -29,6 +29,8 @@ use self::round_trip::RoundTrip;
 
 /// What IP and UDP add to a datagram.
 const HEADERS: usize = 28;
+
+const MAX_PROBE_DELAY: Duration = Duration::from_millis(40);
 
 #[derive(Debug)]
 pub(crate) struct Path {
@@ -74,6 +76,12 @@ impl Path {
         let bytes = len + usize::from(count) * self.overhead;
         self.rate.on_sent(now, first, count, bytes);
         bytes
+    }
+
+    /// Whether a datagram of nothing but padding would hold no frame up for long.
+    pub(crate) fn has_room_for_probe(&self) -> bool {
+        let takes = self.rate.capacity().map(|it| it.time_for(self.datagram_size.get()));
+        takes.is_some_and(|takes| self.forecast.wait + takes < MAX_PROBE_DELAY)
     }
 
     /// Acts on all that a datagram of feedback has shown.

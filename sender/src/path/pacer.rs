@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 const PACKET: usize = 1500;
 const BATCH: usize = 64_000;

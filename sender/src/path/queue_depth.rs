@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// How quickly the longest wait is forgotten, and for how long an overflow is remembered.
 const WAIT_MEMORY: Duration = Duration::from_secs(1);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 /// Low enough for a first key frame to cross 200 kbit/s in under a second.
 const INITIAL: Bitrate = Bitrate::from_bps(1_000_000);

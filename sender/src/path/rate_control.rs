@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::base_delay::BaseDelay;
 use super::capacity::{Capacity, Delivery, HEADROOM};
@@ -191,7 +191,8 @@ impl RateControl {
         }
         let halvings = silence.div_duration_f64(STALL_HALF_LIFE).min(10.0);
         let rate = self.pacing(now).scaled((-halvings).exp2());
-        let wait = self.in_flight.backlog(now, free, rate) + rate.time_for(unsent);
+        // However fast the link, a stall is likely to go on for as long as it has lasted.
+        let wait = (self.in_flight.backlog(now, free, rate) + rate.time_for(unsent)).max(silence);
 
         let stalled = self.capacity.after(silence).map(|capacity| capacity.scaled(self.share()));
         let queue = wait.saturating_sub(self.base.jitter());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use castflow_wire::Bitrate;
-use tracing_flow::{Flow, Timestamp};
+use tracing_flow_core::{Flow, Timestamp};
 
 use super::send_queue::Load;
 
@@ -20,7 +20,7 @@ pub(super) struct Counters {
     repairs: usize,
     /// Repair bytes for each media byte, smoothed.
     pub(super) overhead: f64,
-    /// What it took of the link in the latest interval in which it sent.
+    /// What it took of the link in the latest interval.
     pub(super) load: Option<Bitrate>,
     pub(super) retransmitted: u64,
     pub(super) parity: u64,
@@ -54,7 +54,10 @@ impl Counters {
     /// Ends the interval if it is time, and traces its figures. Returns whether it was.
     pub(super) fn sample(&mut self, now: Timestamp, flow: Flow) -> bool {
         let elapsed = now - *self.since.get_or_insert(now);
-        if elapsed < INTERVAL || self.media == 0 {
+        if elapsed < INTERVAL {
+            return false;
+        } else if self.media == 0 {
+            self.load = Some(Bitrate::from_bps(0));
             return false;
         }
         let (media, repairs) = (std::mem::take(&mut self.media), std::mem::take(&mut self.repairs));

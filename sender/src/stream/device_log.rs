@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use castflow_wire::rtcp::{self, Account, LogReader, Packet, Shown};
 use castflow_wire::{FrameId, Negotiated, NtpTime, RtpTime};
-use tracing_flow::{DropReason, Flow, Host, Playback, Side, Step, StreamInfo, Timestamp};
+use tracing_flow_core::{DropReason, Flow, Host, Playback, Side, Step, StreamInfo, Timestamp};
 
 /// Emits the receiver's end of a stream, on that receiver's own clock. The recording aligns it.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use castflow_wire::{RtpTime, TimeBase};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use crate::Frame;
 

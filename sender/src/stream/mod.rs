@@ -21,7 +21,7 @@ use castflow_wire::rtcp::{Echo, Feedback};
 use castflow_wire::{
     Bitrate, FrameId, MAX_FRAME_BYTES, MediaKind, Negotiated, NegotiatedStream, NtpTime,
 };
-use tracing_flow::{
+use tracing_flow_core::{
     DropReason, Flow, Playback, Repair, Side, Step, StreamInfo, StreamKey, Timestamp,
 };
 
@@ -293,8 +293,10 @@ impl Stream {
             frame.touched = now;
             self.queue.resend(frame, 0..frame.layout.packets);
             if !path.counts_packets {
-                // It is all that such a receiver lets on of its losses.
-                let lost = 1.0 + frame.layout.packets as f64 / 4.0;
+                // It is all that such a receiver lets on of its losses. A frame that is not
+                // whole at the second try has lost much.
+                let share = if frame.retransmitted > 0 { 0.75 } else { 0.0 };
+                let lost = (share * frame.layout.packets as f64).max(1.0);
                 path.rate.on_loss(Tally { packets: 0.0, lost, runs: 1.0 });
             }
         }
@@ -355,7 +357,7 @@ impl Stream {
         if self.reports.is_due(now, gap)
             && let Some(media_time) = self.clock.at(now)
         {
-            let may_probe = !self.timeouts.is_silent() && !path.rate.is_overdue(now);
+            let may_probe = !self.timeouts.is_silent() && path.has_room_for_probe();
             return self.reports.write((now, media_time), &self.packetiser, may_probe, path, batch);
         }
         let (stream, sequence) = (self.packetiser.index, self.packetiser.sequence);

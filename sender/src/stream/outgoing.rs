@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use castflow_link::Batch;
 use castflow_wire::{FrameCipher, FrameId, NegotiatedStream, Parity, RtpPacket, RtpTime, Ssrc};
-use tracing_flow::{Fact, Flow, Step, Timestamp};
+use tracing_flow_core::{Fact, Flow, Step, Timestamp};
 
 use crate::{Dependency, Frame};
 

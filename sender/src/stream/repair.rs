@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use castflow_wire::FrameId;
 use castflow_wire::rtcp::{Missing, Nack};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::outgoing::{Fate, Sent};
 use super::send_queue::SendQueue;

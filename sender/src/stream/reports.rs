@@ -5,7 +5,7 @@ use std::time::Duration;
 use castflow_link::Batch;
 use castflow_wire::rtcp::{self, Echo, ExtendedReport, SenderReport};
 use castflow_wire::{Bitrate, NtpTime, RtpTime, ShortTime, Ssrc};
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::outgoing::Packetiser;
 use crate::path::{Mark, Path};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use castflow_link::Batch;
 use castflow_wire::FrameId;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::outgoing::{Fate, Outgoing, Packetiser};
 use super::window::Window;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use castflow_wire::FrameId;
-use tracing_flow::Timestamp;
+use tracing_flow_core::Timestamp;
 
 use super::outgoing::{Fate, Outgoing};
 use super::send_queue::SendQueue;

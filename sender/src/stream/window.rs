@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use castflow_wire::FrameId;
-use tracing_flow::{Flow, Timestamp};
+use tracing_flow_core::{Flow, Timestamp};
 
 use super::events::Events;
 use super::outgoing::{Fate, Outgoing};
