@@ -22,6 +22,18 @@ fn the_library_has_no_codec_window_or_argument_parser() {
 }
 
 #[test]
+fn what_does_not_record_has_no_protobuf_or_subscriber() {
+    let recorder = ["prost", "tracing-subscriber", "tracing-perfetto", "tracing-flow"];
+    assert_lacks("castflow-sender", &[], &recorder);
+    assert_lacks("castflow-receiver", &[], &recorder);
+    assert_lacks(
+        "castflow",
+        &["--no-default-features"],
+        &[&recorder[..], &["quinn", "rustls"]].concat(),
+    );
+}
+
+#[test]
 fn reading_a_capture_needs_no_tokio() {
     assert_lacks("castflow-capture", &[], &["tokio"]);
 }
