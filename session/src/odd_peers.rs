@@ -1,6 +1,8 @@
 //! Tests with a sender that is made by hand, and sends what ours never would.
 
-use castflow_link::Timestamp;
+use std::sync::Arc;
+
+use castflow_link::{Endpoint, Timestamp};
 use castflow_receiver::{Receiver, ReceiverConfig, Release};
 use castflow_sender::{Frame, Sender};
 use castflow_wire::{Answer, Negotiated, Offer, PlayoutDelay, StreamOffer};
@@ -8,7 +10,9 @@ use tracing_flow::Recorder;
 use tracing_subscriber::prelude::*;
 
 use crate::connect::reach_any;
-use crate::{ControlMessage, Listener, Session};
+use crate::error::lost;
+use crate::quic::Port;
+use crate::{ControlMessage, Error, Listener, Session, tls};
 
 async fn accept(listener: &mut Listener) -> Session<Receiver> {
     let request = listener.next_request().await.unwrap();
@@ -53,4 +57,17 @@ async fn malformed_flow_events_and_unknown_messages_do_not_end_the_media_or_hold
     assert!(session.try_ended().is_none());
     ControlMessage::End.write(&mut outgoing).await.unwrap();
     session.ended().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_sender_of_the_first_release_is_told_to_upgrade() {
+    let listener = Listener::bind("127.0.0.1:0".parse().unwrap(), Default::default()).unwrap();
+    let (invite, mut refusals) = (listener.invite(), listener.refusals());
+    let port = Port::of_sender(Endpoint::bind("127.0.0.1:0".parse().unwrap()).unwrap()).unwrap();
+    let tls = tls::client_speaking(&[b"castflow/1"], tls::Pin::new(invite.fingerprint)).unwrap();
+    let config = quinn::ClientConfig::new(Arc::new(tls));
+    let connecting = port.quic.connect_with(config, invite.addresses[0], tls::SERVER_NAME);
+    let told = lost(connecting.unwrap().await.unwrap().closed().await);
+    assert!(matches!(&told, Error::Declined(why) if why.ends_with("upgrade the sender")), "{told}");
+    assert!(matches!(refusals.next().await.unwrap().reason, Error::OldSender));
 }

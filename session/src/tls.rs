@@ -42,13 +42,17 @@ pub(crate) fn server(identity: &Identity) -> io::Result<QuicServerConfig> {
 
 /// A sender's side of TLS, which trusts what `pin` does.
 pub(crate) fn client(pin: Arc<Pin>) -> io::Result<QuicClientConfig> {
+    client_speaking(&[ALPN, OLD_ALPN], pin)
+}
+
+pub(crate) fn client_speaking(protocols: &[&[u8]], pin: Arc<Pin>) -> io::Result<QuicClientConfig> {
     let mut config = rustls::ClientConfig::builder_with_provider(Arc::clone(&pin.provider))
         .with_protocol_versions(&[&TLS13])
         .map_err(io::Error::other)?
         .dangerous()
         .with_custom_certificate_verifier(pin)
         .with_no_client_auth();
-    config.alpn_protocols = vec![ALPN.into(), OLD_ALPN.into()];
+    config.alpn_protocols = protocols.iter().map(|it| it.to_vec()).collect();
     config.try_into().map_err(io::Error::other)
 }
 
