@@ -43,7 +43,9 @@ pub struct Authenticated<L>(Arc<Shared<L>>);
 struct Shared<L> {
     link: L,
     signer: Mutex<Signer>,
-    incoming: Arc<Mutex<Incoming>>,
+    /// Held while the inbox runs, which may call the embedder's code. So only the reader takes it.
+    incoming: Mutex<Incoming>,
+    heard: Arc<Mutex<Heard>>,
     validator: Mutex<PathValidator>,
     inbox: OnceLock<Weak<dyn Inbox>>,
 }
@@ -56,7 +58,13 @@ struct Incoming {
     /// secret is of another session, so it is not taken, and cannot place the window.
     window: Option<ReplayWindow>,
     rejected: Rejected,
-    last_heard: Option<Timestamp>,
+}
+
+/// What others may read of that.
+#[derive(Debug, Default)]
+struct Heard {
+    rejected: Rejected,
+    last: Option<Timestamp>,
 }
 
 /// What some datagrams from one address came to.
@@ -80,7 +88,7 @@ pub struct Rejected {
 
 /// Reads a link's [`Rejected`] counts, also after a sender or receiver has taken the link.
 #[derive(Debug, Clone)]
-pub struct Rejections(Arc<Mutex<Incoming>>);
+pub struct Rejections(Arc<Mutex<Heard>>);
 
 impl Rejections {
     /// The counts so far.
@@ -91,12 +99,12 @@ impl Rejections {
 
 /// Reads when a link last heard its peer, also after a sender or receiver has taken the link.
 #[derive(Debug, Clone)]
-pub struct Liveness(Arc<Mutex<Incoming>>);
+pub struct Liveness(Arc<Mutex<Heard>>);
 
 impl Liveness {
     /// When the latest datagram arrived that was genuine and no replay.
     pub fn last_heard(&self) -> Option<Timestamp> {
-        self.0.lock().last_heard
+        self.0.lock().last
     }
 }
 
@@ -104,12 +112,12 @@ impl<L: Link> Authenticated<L> {
     /// Wraps `link`, whose near end is `side`.
     pub fn new(link: L, secret: LinkSecret, side: Side) -> Self {
         let verifier = Verifier::new(&secret, side.other());
-        let incoming =
-            Incoming { verifier, window: None, rejected: Rejected::default(), last_heard: None };
+        let incoming = Incoming { verifier, window: None, rejected: Rejected::default() };
         Self(Arc::new(Shared {
             link,
             signer: Mutex::new(Signer::new(&secret, side)),
-            incoming: Arc::new(Mutex::new(incoming)),
+            incoming: Mutex::new(incoming),
+            heard: Arc::default(),
             validator: Mutex::default(),
             inbox: OnceLock::new(),
         }))
@@ -117,12 +125,12 @@ impl<L: Link> Authenticated<L> {
 
     /// Where to read how many datagrams it has dropped.
     pub fn rejections(&self) -> Rejections {
-        Rejections(Arc::clone(&self.0.incoming))
+        Rejections(Arc::clone(&self.0.heard))
     }
 
     /// Where to read when it last heard its peer.
     pub fn liveness(&self) -> Liveness {
-        Liveness(Arc::clone(&self.0.incoming))
+        Liveness(Arc::clone(&self.0.heard))
     }
 }
 
@@ -200,10 +208,12 @@ impl<L: Link> Shared<L> {
             message.is_none().then_some(packet)
         });
         inbox.receive(now, &mut packets);
-        if delivery.is_peer {
-            incoming.last_heard = Some(now);
-        }
-        drop(incoming);
+        let mut heard = self.heard.lock();
+        *heard = Heard {
+            rejected: incoming.rejected,
+            last: delivery.is_peer.then_some(now).or(heard.last),
+        };
+        drop((heard, incoming));
         if let Some(PathMessage::Challenge(token)) = delivery.message {
             self.send_message(PathMessage::Response(token), |it| self.link.send(it));
         }
