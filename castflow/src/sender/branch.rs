@@ -40,6 +40,10 @@ impl Branch {
         ids.push_back((shared, own));
     }
 
+    pub(super) fn shared_id(&self, own: FrameId) -> Option<FrameId> {
+        self.ids.lock().iter().rfind(|ids| ids.1 == own).map(|ids| ids.0)
+    }
+
     /// `dependency` in its own ids.
     pub(super) fn translate(&self, dependency: Dependency) -> Dependency {
         let Dependency::On(shared) = dependency else { return dependency };

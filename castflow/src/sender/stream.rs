@@ -69,6 +69,13 @@ impl SendStream {
         settings.options.shared_bitrate_floor.map_or(slowest, |floor| floor.clamp(slowest, fastest))
     }
 
+    /// The newest frame that every receiver that answers has got to. An encoder with long-term
+    /// references can depend on it, and so recover without a key frame.
+    pub fn newest_received(&self) -> Option<FrameId> {
+        let branches = self.responsive_branches();
+        branches.iter().map(|it| it.shared_id(it.stream.newest_received()?)).min().flatten()
+    }
+
     /// Admits `frame` and starts sending it from this thread, or refuses it at once.
     pub fn try_enqueue(&self, frame: Frame) -> Result<FrameId, Refusal> {
         let branches = self.branches();

@@ -36,3 +36,15 @@ fn one_link_secret_serves_session_after_session() {
         peer.unwrap().close().wait().unwrap();
     }
 }
+
+#[test]
+fn own_signalling_cannot_send_under_the_same_keys_twice() {
+    let (sender, far) = (Sender::new(offer()), endpoint());
+    let offer = sender.offer();
+    let attach = || {
+        let session = Negotiated::new(&offer, &Answer::accept(&offer, 1)).unwrap();
+        sender.attach(&session, endpoint().connect(far.local_addr()))
+    };
+    attach().unwrap();
+    assert!(attach().unwrap_err().to_string().contains("have been used before"));
+}

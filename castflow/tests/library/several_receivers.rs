@@ -37,6 +37,7 @@ fn one_that_joins_late_gets_a_key_frame_at_once_and_references_of_its_own() {
     assert_eq!([(); 5].map(|()| play(&early).payload[0]), [0, 1, 2, 3, 4]);
     let [anchor, _, last] = [(); 3].map(|()| play(&late));
     assert_eq!((anchor.payload[0], last.reference), (2, Some(anchor.token.id())));
+    wait_until(|| video.newest_received() == Some(FrameId::new(first.get() + 4)));
     let unknown = FrameId::new(9);
     assert_eq!(video.try_enqueue(on(unknown)), Err(Refusal::BadReference(unknown)));
     close(&sender, &[&early, &late]);
