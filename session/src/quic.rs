@@ -25,7 +25,7 @@ use crate::{Identity, tls};
 pub(crate) const REPLY_TIME: Duration = Duration::from_secs(3);
 
 /// QUIC learns of the sender's new address from its own packets alone, so it is never quieter than
-/// this. A ping costs an idle sender four wake-ups.
+/// this. Only the sender pings, which both ends hear of.
 const KEEP_ALIVE: Duration = Duration::from_millis(1400);
 
 /// The most bytes of a stream that may be under way: 2.6 Mbit/s at a round trip of 100 ms.
@@ -107,10 +107,9 @@ fn is_for_us(datagram: &[u8], ids: &impl ConnectionIdGenerator) -> bool {
 
 /// Allows the control stream and each end's stream of events, and nothing else that could hold memory.
 pub(crate) fn transport(side: Side) -> Arc<TransportConfig> {
-    // Every timer that is spared keeps an idle session asleep: none for a delayed
-    // acknowledgement, and pings from one end only, which both ends hear of.
-    let mut at_once = AckFrequencyConfig::default();
-    at_once.ack_eliciting_threshold(0u8.into());
+    // One acknowledgement serves for a whole chunk of events, since the return path may be slow.
+    let mut seldom = AckFrequencyConfig::default();
+    seldom.ack_eliciting_threshold(8u8.into());
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(u8::from(side == Side::Receiver).into())
@@ -119,12 +118,13 @@ pub(crate) fn transport(side: Side) -> Arc<TransportConfig> {
         .stream_receive_window(STREAM_WINDOW.into())
         .send_window(256 << 10)
         .mtu_discovery_config(None)
-        // The default of 333 ms would leave time for only two tries at a handshake.
-        .initial_rtt(Duration::from_millis(100))
+        // A sender's default of 333 ms would leave time for only two tries at a handshake. A
+        // receiver's part takes 400 ms at 64 kbit/s, and repeating that would only queue.
+        .initial_rtt(Duration::from_millis(if side == Side::Sender { 100 } else { 333 }))
         // The watchdog hears the media too.
         .max_idle_timeout(None)
         .congestion_controller_factory(Arc::new(OpenWindow))
-        .ack_frequency_config(Some(at_once))
+        .ack_frequency_config(Some(seldom))
         .keep_alive_interval((side == Side::Sender).then_some(KEEP_ALIVE));
     Arc::new(config)
 }

@@ -48,6 +48,8 @@ fn flow_events_give_way_to_feedback_on_a_slow_return_path_and_the_session_ends_i
         ends.iter_mut().for_each(|end| end.exits(0, ""));
         let [played, known] = ends.each_ref().map(played_share);
         println!("played {played:.3}, and the sender heard of {known:.3}");
-        assert!(played >= 0.9 && known > 0.0);
+        // The handshake leaves a second of queue on such a path, during which pictures are skipped.
+        assert!(played >= 0.8 && known > 0.0);
+        assert_eq!(ends[0].report("audio")["frames"]["played"].as_f64(), Some(100.0 * SECONDS));
     });
 }

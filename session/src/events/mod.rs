@@ -21,7 +21,7 @@ use castflow_link::Timestamp;
 use castflow_wire::Bitrate;
 use quinn::{Connection, SendStream};
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing_flow::Exchange;
 
 use self::rate::{EventRate, QueueMonitor};
@@ -29,6 +29,9 @@ use crate::ControlMessage;
 use crate::watchdog::PING_INTERVAL;
 
 const ENDS_BATCH: u16 = 1 << 15;
+
+/// Events gather for this long after a batch that was not full, since each costs an acknowledgement.
+const BATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How long the last events may take. What is left then stays in this end's own trace.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
@@ -106,12 +109,21 @@ struct Writer<'a> {
 impl Writer<'_> {
     async fn run<F: Future>(&mut self, closing: impl Fn() -> F) -> Option<()> {
         if let Some(exchange) = self.events.exchange.clone() {
+            let mut not_before = Instant::now();
             loop {
-                tokio::select! {
+                let next = async {
+                    sleep_until(not_before).await;
+                    exchange.next_batch().await
+                };
+                let batch = tokio::select! {
                     biased;
                     _ = closing() => break,
-                    batch = exchange.next_batch() => self.write(&batch, false).await?,
+                    batch = next => batch,
+                };
+                if batch.len() < Exchange::MAX_BATCH / 2 {
+                    not_before = Instant::now() + BATCH_INTERVAL;
                 }
+                self.write(&batch, false).await?;
             }
             for batch in spawn_blocking(move || exchange.flush()).await.ok()? {
                 self.write(&batch, true).await?;

@@ -8,27 +8,30 @@ use std::time::Duration;
 use castflow_link::Timestamp;
 use castflow_wire::Bitrate;
 
-/// A quarter of the slowest return path that a session is meant for.
-const MIN_RATE: Bitrate = Bitrate::from_bps(16_000);
-const INITIAL_RATE: Bitrate = Bitrate::from_bps(32_000);
+/// Feedback may take 48 kbit/s of a 64 kbit/s return path, and acknowledgements 6 more.
+const MIN_RATE: Bitrate = Bitrate::from_bps(4_000);
+const INITIAL_RATE: Bitrate = Bitrate::from_bps(10_000);
 
 /// Growth in a second, while there is a backlog: until the first congestion, and after.
-const SLOW_START: f64 = 5.0;
-const GROWTH: f64 = 1.3;
+const SLOW_START: f64 = 3.0;
+const GROWTH: f64 = 1.2;
+
+/// What congestion leaves of the rate. Slow start has overshot by more when it is noticed.
 const BACKOFF: f64 = 0.6;
+const FIRST_BACKOFF: f64 = 0.3;
 
 /// A chunk holds the bytes of this long. Each costs an acknowledgement in the other direction.
-const CHUNK_TIME: Duration = Duration::from_millis(50);
+const CHUNK_TIME: Duration = Duration::from_millis(100);
 
-/// With its headers, the smallest holds feedback up for 35 ms at 64 kbit/s.
-const MIN_CHUNK: usize = 200;
+/// With its headers, the smallest holds feedback up for 25 ms at 64 kbit/s.
+const MIN_CHUNK: usize = 120;
 const MAX_CHUNK: usize = 16 << 10;
 
 /// The headers of IP, UDP, QUIC and the chunk.
 const OVERHEAD: usize = 75;
 
 /// The queueing delay that counts as congestion.
-const TARGET: Duration = Duration::from_millis(40);
+const TARGET: Duration = Duration::from_millis(25);
 
 /// Time for a report of congestion to have its effect.
 const REPORT_INTERVAL: Duration = Duration::from_millis(400);
@@ -77,12 +80,13 @@ impl EventRate {
     }
 
     pub(super) fn on_congestion(&mut self) {
-        *self = Self { rate: self.rate.scaled(BACKOFF).max(MIN_RATE), is_slow_start: false };
+        let backoff = if self.is_slow_start { FIRST_BACKOFF } else { BACKOFF };
+        *self = Self { rate: self.rate.scaled(backoff).max(MIN_RATE), is_slow_start: false };
     }
 
     /// After an outage the media needs the path first.
     pub(super) fn on_outage(&mut self) {
-        self.rate = MIN_RATE;
+        self.rate = self.rate.min(INITIAL_RATE);
     }
 }
 
