@@ -101,9 +101,10 @@ impl<'a, S: Sink> Streams<'a, S> {
 
     fn take_rtcp(&mut self, datagram: &Datagram<'_>) -> io::Result<()> {
         let (now, bytes) = (datagram.at, datagram.rtcp());
-        let mut sender = None;
+        // Between castflow's ends, one datagram has feedback for several streams.
+        let (mut previous, mut is_first) = (None, true);
         for packet in rtcp::parse(&bytes).map_while(Result::ok) {
-            match packet {
+            let sender = match packet {
                 Packet::SenderReport(report) => {
                     if let Some(place) =
                         self.place_of((datagram.from, report.sender), datagram.to, now)?
@@ -112,20 +113,26 @@ impl<'a, S: Sink> Streams<'a, S> {
                     }
                     return Ok(());
                 }
-                Packet::ReceiverReport(report) => sender = report.block.map(|block| block.sender),
+                Packet::ReceiverReport(report) => report.block.map(|block| block.sender),
+                Packet::PictureLoss(loss) => Some(loss.sender),
                 Packet::Feedback(feedback) => {
-                    sender = Some(feedback.sender);
                     // Only Cast sends this, whatever its packets looked like.
                     if self.places.get(&(datagram.to, feedback.sender)) == Some(&None) {
                         self.places.remove(&(datagram.to, feedback.sender));
                     }
-                    break;
+                    Some(feedback.sender)
                 }
-                _ => {}
+                _ => None,
+            };
+            let Some(ssrc) = sender.filter(|&it| previous.replace(it) != Some(it)) else {
+                continue;
+            };
+            let has_reports = std::mem::take(&mut is_first);
+            if let Some(&Some(place)) = self.places.get(&(datagram.to, ssrc)) {
+                let stream = &mut self.live[place];
+                stream.summary.truncated |= datagram.cut > 0;
+                stream.on_receiver_rtcp(now, &bytes, has_reports);
             }
-        }
-        if let Some(&Some(place)) = sender.and_then(|ssrc| self.places.get(&(datagram.to, ssrc))) {
-            self.live[place].on_receiver_rtcp(now, &bytes, datagram.cut > 0);
         }
         Ok(())
     }

@@ -165,7 +165,8 @@ impl Stream {
         // Away from the receiver, a packet that passed may yet be lost.
         let confirmed = frame.acked.is_some() || self.summary.at_receiver != Some(false);
         let whole = frame.whole.is_some() && confirmed && !frame.awaits_repair;
-        let by_wire = whole.then(|| frame.needed + one_way);
+        let recovered = frame.recoverable.filter(|_| self.summary.at_receiver != Some(false));
+        let by_wire = recovered.or(whole.then_some(frame.needed)).map(|at| at + one_way);
         let by_log = account.and_then(|it| logged(it.received?));
         let complete = match self.clocks.is_at_receiver() {
             true => by_wire.or(by_log),

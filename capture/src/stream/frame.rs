@@ -30,6 +30,9 @@ pub(crate) struct Frame {
     pub(super) first_sending_missed: bool,
     /// When every packet had passed once.
     pub(crate) whole: Option<Timestamp>,
+    /// How many different packets have passed, parity included, and when that became enough.
+    passed: usize,
+    pub(super) recoverable: Option<Timestamp>,
     /// When the last packet passed that the receiver is known to have needed.
     pub(crate) needed: Timestamp,
     /// Whether the receiver still lacked something once that packet should have reached it.
@@ -63,6 +66,8 @@ impl Frame {
             first_seen: now,
             first_sending_missed,
             whole: None,
+            passed: 0,
+            recoverable: None,
             needed: now,
             awaits_repair: false,
             nacked: None,
@@ -97,6 +102,10 @@ impl Frame {
                 self.bytes += packet.payload.len() + cut;
                 self.truncated |= cut > 0;
             }
+        }
+        self.passed += usize::from(is_new || packet.parity.is_some());
+        if packet.parity.is_some() && self.whole.is_none() && self.passed >= self.packets {
+            self.recoverable.get_or_insert(now);
         }
         if self.acked.is_none() && (is_new || self.awaits_repair) {
             (self.needed, self.awaits_repair) = (now, false);

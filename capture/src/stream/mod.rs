@@ -178,28 +178,36 @@ impl Stream {
         }
     }
 
-    pub(crate) fn on_receiver_rtcp(&mut self, now: Timestamp, datagram: &[u8], truncated: bool) {
+    /// Takes this stream's feedback from `datagram`, and the reports and log if it `has_reports`:
+    /// those are of the first stream that the datagram names.
+    pub(crate) fn on_receiver_rtcp(&mut self, now: Timestamp, datagram: &[u8], has_reports: bool) {
         self.hear(now);
-        self.summary.truncated |= truncated;
+        let ssrc = self.summary.ssrc;
         let mut echo = None;
         for packet in rtcp::parse(datagram).map_while(Result::ok) {
             match packet {
-                Packet::ReceiverReport(report) => {
+                Packet::ReceiverReport(report) if has_reports => {
                     echo = report.block.map(|block| block.echo);
                     report.block.inspect(|block| self.summary.count_loss(block));
                 }
-                Packet::ExtendedReport(report) => {
+                Packet::ExtendedReport(report) if has_reports => {
                     report.time.inspect(|&time| self.clocks.on_receiver_report(now, time, echo));
                 }
                 // It is repeated until a key frame comes.
-                Packet::PictureLoss(_) if !std::mem::replace(&mut self.picture_lost, true) => {
+                Packet::PictureLoss(loss)
+                    if loss.sender == ssrc && !std::mem::replace(&mut self.picture_lost, true) =>
+                {
                     self.summary.picture_losses += 1;
                 }
-                Packet::Feedback(feedback) => self.on_feedback(now, &feedback),
+                Packet::Feedback(feedback) if feedback.sender == ssrc => {
+                    self.on_feedback(now, &feedback)
+                }
                 _ => {}
             }
         }
-        self.log.read(datagram);
+        if has_reports {
+            self.log.read(datagram);
+        }
         while let Some(account) = self.log.next_account() {
             self.store_account(account);
         }

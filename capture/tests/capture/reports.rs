@@ -33,6 +33,31 @@ fn loss_repairs_and_the_round_trip_are_measured() {
 }
 
 #[test]
+fn feedback_for_several_streams_in_one_datagram_reaches_each() {
+    let session = Session::play_extended(|_, path| path.loss = 0.02);
+    for datagrams in [&session.datagrams, &session.at_sender] {
+        let (summary, report) = analyse(&Form::default().write(datagrams));
+        assert_eq!(summary.streams.len(), 2);
+        for stream in &report.streams {
+            let frames = if stream.kind == "video" {
+                (FRAMES, session.played)
+            } else {
+                (2 * FRAMES, 2 * FRAMES)
+            };
+            assert_eq!((stream.frames.captured, stream.frames.played), frames, "{report}");
+            let (acks, latency) =
+                (&stream.counters["ack_delay_ms"], &stream.latency_ms["end_to_end"]);
+            assert!((0.1..60.0).contains(&acks.mean), "{acks:?}");
+            assert!((latency.p50 - session.latency.as_secs_f64() * 1e3).abs() < 12.0, "{report}");
+        }
+        assert!(summary.streams.iter().all(|it| (it.playout == Playout::Logged) == it.is_video));
+    }
+    // Parity completes the frames that lost a packet.
+    let (_, report) = analyse(&Form::default().write(&session.datagrams));
+    assert!(video(&report).stages_ms["network"].count >= FRAMES - 3, "{report}");
+}
+
+#[test]
 fn a_gap_in_the_capture_is_unknown_and_not_a_freeze() {
     let missed = Timestamp::default() + 5000 * MS..Timestamp::default() + 6000 * MS;
     for both_ways in [false, true] {

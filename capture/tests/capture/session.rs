@@ -7,7 +7,7 @@ use castflow_link::sim::{Conditions, Simulation};
 use castflow_link::{Batch, Machine, SAFE_DATAGRAM, Timestamp};
 use castflow_receiver::{ReceiverConfig, ReceiverMachine};
 use castflow_sender::{Frame, SenderConfig, SenderMachine};
-use castflow_wire::{Answer, FrameKeys, Negotiated, Offer, Ssrc, StreamOffer};
+use castflow_wire::{Answer, FrameKeys, Negotiated, Offer, Ssrc, StreamOffer, TimeBase};
 
 pub(crate) const MS: Duration = Duration::from_millis(1);
 pub(crate) const SSRC: Ssrc = Ssrc(5000);
@@ -29,8 +29,10 @@ pub(crate) struct Session {
     pub(crate) datagrams: Vec<Datagram>,
     /// The same session, as seen beside the sender.
     pub(crate) at_sender: Vec<Datagram>,
-    /// From capture to playout, of the frame in the middle.
+    /// The median time from capture to playout.
     pub(crate) latency: Duration,
+    /// How many frames of video played.
+    pub(crate) played: u64,
 }
 
 /// Each begins as H.264 does.
@@ -82,40 +84,66 @@ impl<M: Machine> Machine for Tap<M> {
 impl Session {
     /// `change` may alter the stream on offer, and the path towards the receiver.
     pub(crate) fn play(change: impl FnOnce(&mut StreamOffer, &mut Conditions)) -> Self {
+        Self::run(|video| Offer::new([video]).plain(), change)
+    }
+
+    /// A session with castflow's additions, and with sound at 100 frames a second.
+    pub(crate) fn play_extended(change: impl FnOnce(&mut StreamOffer, &mut Conditions)) -> Self {
+        let mut audio = StreamOffer::audio("opus", TimeBase::OPUS, 2, "96k".parse().unwrap());
+        audio.ssrc = Ssrc(7000);
+        Self::run(|video| Offer::new([video, audio]), change)
+    }
+
+    fn run(
+        offer: impl FnOnce(StreamOffer) -> Offer,
+        change: impl FnOnce(&mut StreamOffer, &mut Conditions),
+    ) -> Self {
         let mut video = StreamOffer::video("h264", "50".parse().unwrap(), "2M".parse().unwrap());
         (video.ssrc, video.keys) = (SSRC, FrameKeys { aes_key: [1; 16], aes_iv_mask: [2; 16] });
         let back = Conditions { delay: DELAY, ..Conditions::default() };
         let mut out = back.clone();
         change(&mut video, &mut out);
-        let (offer, zero) = (Offer::new([video]).plain(), Timestamp::default());
+        let (offer, zero) = (offer(video), Timestamp::default());
         let session = Negotiated::new(&offer, &Answer::accept(&offer, 2344)).unwrap();
         let sender =
             SenderMachine::new(&session, &SenderConfig::default(), SAFE_DATAGRAM..=1472, zero);
         let receiver = ReceiverMachine::new(&session, &ReceiverConfig::default(), zero);
         let mut net = Simulation::new(Tap::new(sender, true), Tap::new(receiver, false), back, 1);
         net.sender.path.conditions = out;
-        let mut played = Vec::new();
+        // Audio comes first in a session.
+        let (video, mut played) = (offer.streams.len() - 1, Vec::new());
         for tick in 0..FRAMES * 20 + 1000 {
             let (now, index) = (net.now(), tick / 20);
             if tick % 20 == 0 && index < FRAMES {
                 net.sender
                     .machine
                     .machine
-                    .enqueue(now, 0, Frame::key(payload(index), now))
+                    .enqueue(now, video, Frame::key(payload(index), now))
                     .unwrap();
             }
             let receiver = &mut net.receiver.machine.machine;
-            while let Some(frame) = receiver.poll_frame(now, 0) {
-                played.push(frame.playout_time.max(now));
-                receiver.played_out(now, 0, frame.token, frame.playout_time.max(now)).unwrap();
+            if video > 0 {
+                if tick % 10 == 0 && index < FRAMES {
+                    let sound = Frame::key(vec![1; 120], now);
+                    net.sender.machine.machine.enqueue(now, 0, sound).unwrap();
+                }
+                while let Some(frame) = receiver.poll_frame(now, 0) {
+                    receiver.played_out(now, 0, frame.token, frame.playout_time.max(now)).unwrap();
+                }
+            }
+            while let Some(frame) = receiver.poll_frame(now, video) {
+                let index = (frame.payload.len() - payload(0).len()) as u32;
+                played.push(frame.playout_time.max(now) - (zero + 20 * MS * index));
+                receiver.played_out(now, video, frame.token, frame.playout_time.max(now)).unwrap();
             }
             net.run_for(MS);
         }
-        let middle = played.len() / 2;
-        let latency = played[middle] - (zero + 20 * MS * middle as u32);
+        played.sort();
+        let latency = played[played.len() / 2];
         Self {
             offer,
             latency,
+            played: played.len() as u64,
             datagrams: net.receiver.machine.seen,
             at_sender: net.sender.machine.seen,
         }
