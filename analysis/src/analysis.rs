@@ -103,6 +103,15 @@ impl Analysis {
         self.streams.lock().estimate = true;
     }
 
+    /// Calls `take`, and then the listeners with the rows that it gave.
+    fn take(&self, take: impl FnOnce(&mut Streams, Option<&mut Vec<FrameRecord>>)) {
+        let (mut listeners, mut rows) = (self.listeners.lock(), Vec::new());
+        take(&mut self.streams.lock(), (!listeners.is_empty()).then_some(&mut rows));
+        for row in &rows {
+            listeners.iter_mut().for_each(|listener| listener(row));
+        }
+    }
+
     /// Says that the recording ends early.
     pub fn mark_cut_short(&self) {
         self.streams.lock().cut_short = true;
@@ -111,11 +120,7 @@ impl Analysis {
 
 impl Observer for Analysis {
     fn observe(&mut self, record: &Record, overlays: &mut Vec<Overlay>) {
-        let mut listeners = self.listeners.lock();
-        let row = self.streams.lock().observe(record, overlays, !listeners.is_empty());
-        if let Some(row) = row {
-            listeners.iter_mut().for_each(|listener| listener(&row));
-        }
+        self.take(|streams, rows| _ = streams.observe(record, overlays, rows));
     }
 
     fn advance(&mut self, horizon: Timestamp) {
@@ -134,7 +139,7 @@ impl Observer for Analysis {
     }
 
     fn finish(&mut self, overlays: &mut Vec<Overlay>) {
-        self.streams.lock().finish(overlays);
+        self.take(|streams, rows| streams.finish(overlays, rows));
     }
 }
 

@@ -53,7 +53,7 @@ impl<W: Write> CsvWriter<W> {
         let (mut built_in, mut others) = ([None; Step::BUILT_IN.len()], Vec::new());
         for stage in frame.stages() {
             match stage.step.rank() {
-                Some(rank) => built_in[rank] = Some(millis(stage.duration)),
+                Some(rank) => *built_in[rank].get_or_insert(0.0) += millis(stage.duration),
                 None => others.push(format!("{}={}", stage.name, millis(stage.duration))),
             }
         }

@@ -94,6 +94,15 @@ impl Samples {
         half.record(steps).expect("the histogram grows as far as LARGEST");
     }
 
+    /// These values, with as many zeros as make `count` in all. `None` if there are none.
+    pub(crate) fn padded_to(&self, count: u64) -> Option<Self> {
+        let (mut padded, zeros) = (self.clone(), count.saturating_sub(self.moments.count));
+        padded.positive.as_mut()?.record_n(0, zeros).expect("zero is in range");
+        padded.moments.count += zeros;
+        padded.moments.min = if zeros > 0 { 0.0 } else { self.moments.min };
+        Some(padded)
+    }
+
     /// The value of nearest rank. There must be some.
     pub(crate) fn quantile(&self, quantile: f64) -> f64 {
         let Moments { count, min, max, .. } = self.moments;

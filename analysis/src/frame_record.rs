@@ -46,8 +46,8 @@ impl FrameRecord {
             trace_ns: scope.trace_ns(frame.begin()),
             timeline: frame.clone(),
             frames_delay: ended.filter(|it| !it.unknown).map(|it| it.presentation.delay),
-            cause: verdict.map(|verdict| verdict.cause.to_string()),
-            evidence: verdict.map(|verdict| verdict.evidence.clone()),
+            cause: verdict.map(|verdict| verdict.first().cause.to_string()),
+            evidence: verdict.map(|verdict| verdict.first().evidence()),
         }
     }
 }

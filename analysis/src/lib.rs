@@ -34,6 +34,7 @@
 //! # Ok::<(), tracing_flow::RecordError>(())
 //! ```
 
+mod advice;
 mod analysis;
 mod cause;
 mod compare;

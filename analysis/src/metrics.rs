@@ -10,8 +10,7 @@ use crate::units::seconds;
 /// A recording numbers streams that share a name. A label must not, or every session would add
 /// series to the fleet's store.
 fn stream_label(name: &str) -> Label {
-    let numbered = name.rsplit_once(' ').filter(|(_, number)| number.parse::<u64>().is_ok());
-    Label::new("stream", numbered.map_or(name, |(name, _)| name).to_owned())
+    Label::new("stream", crate::streams::unnumbered(name).to_owned())
 }
 
 pub(crate) fn publish_frame(record: &FrameRecord) {

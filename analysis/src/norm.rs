@@ -2,7 +2,7 @@
 const WINDOW: usize = 127;
 
 /// A full window's median moves slowly, so it is found anew only this often.
-const REFRESH_EVERY: usize = 16;
+const REFRESH_EVERY: usize = 32;
 
 /// What is normal of late: the median of the most recent values.
 #[derive(Debug, Clone, Default)]
@@ -13,13 +13,27 @@ pub(crate) struct Norm {
 }
 
 impl Norm {
+    /// As if `count` zeros had been added.
+    pub(crate) fn of_zeros(count: usize) -> Self {
+        Self { recent: vec![0.0; count.min(WINDOW)], added: count, median: 0.0 }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.added
+    }
+
+    /// The least of the most recent values.
+    pub(crate) fn least(&self) -> f64 {
+        self.recent.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
     pub(crate) fn add(&mut self, value: f64) {
         match self.recent.get_mut(self.added % WINDOW) {
             Some(oldest) => *oldest = value,
             None => self.recent.push(value),
         }
         self.added += 1;
-        if self.added < 2 * REFRESH_EVERY || self.added.is_multiple_of(REFRESH_EVERY) {
+        if self.added < REFRESH_EVERY || self.added.is_multiple_of(REFRESH_EVERY) {
             let mut copy = [0.0; WINDOW];
             let copy = &mut copy[..self.recent.len()];
             copy.copy_from_slice(&self.recent);

@@ -73,3 +73,8 @@ pub(crate) fn printable(text: &str) -> String {
         out
     })
 }
+
+/// So many milliseconds, or none if they are negative.
+pub(crate) fn span_of(millis: f64) -> Duration {
+    Duration::from_nanos((millis * 1e6) as u64)
+}

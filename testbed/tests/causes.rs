@@ -113,3 +113,74 @@ fn stalls_are_named_under_an_automatic_delay_too() {
         }
     }
 }
+
+/// Half a minute at 100 ms, in which the path holds everything back for 300 ms every 3 s.
+fn with_stalls(stalls: bool, encode_ms: u32) -> StreamReport {
+    let mut scenario = Scenario { delay: PlayoutDelay::Fixed(100 * MS), ..Scenario::default() };
+    (scenario.network.delay, scenario.costs.encode) = (20 * MS, encode_ms * MS);
+    let stall =
+        |count: u32| Stall { stage: Stage::Network, at: 3 * count * SECOND, length: 300 * MS };
+    scenario.stalls = (1..10u32).filter(|_| stalls).map(stall).collect();
+    report_of(|| Rig::play(scenario, 30 * SECOND))
+}
+
+fn report_of(run: impl FnOnce() -> Rig) -> StreamReport {
+    let analysis = Analysis::new();
+    recorded(Recorder::new().observer(analysis.clone()), run);
+    analysis.report().streams.swap_remove(0)
+}
+
+fn causes(video: &StreamReport) -> BTreeMap<&str, f64> {
+    video.causes.iter().map(|it| (&*it.cause, it.frames_delay_s)).collect()
+}
+
+#[test]
+fn a_slow_encoder_and_network_stalls_each_get_what_they_cost_alone() {
+    let [encoder, stalls, both] =
+        [(false, 18), (true, 4), (true, 18)].map(|it| with_stalls(it.0, it.1));
+    let [encoder, stalls, both] = [&encoder, &stalls, &both].map(causes);
+    println!("alone: {encoder:?} and {stalls:?}; together: {both:?}");
+    assert_eq!([encoder.len(), stalls.len(), both.len()], [1, 1, 2]);
+    let share = |encode: f64, network: f64| encode / (encode + network);
+    let alone = share(encoder["encode"], stalls["network"]);
+    assert!((share(both["encode"], both["network"]) - alone).abs() < 0.1);
+}
+
+#[test]
+fn frames_that_are_skipped_while_feedback_is_cut_off_are_the_network() {
+    let video = report_of(|| {
+        let mut rig = Rig::new(Scenario::default());
+        let outage = castflow_testbed::at(3 * SECOND)..castflow_testbed::at(6 * SECOND);
+        rig.net.receiver.path.conditions.outages.push(outage);
+        rig.run_for(9 * SECOND);
+        rig.finish();
+        rig
+    });
+    assert!(causes(&video).keys().eq(&["network"]), "{:#?}", video.causes);
+}
+
+#[test]
+fn following_the_headroom_gives_its_latency_and_no_new_stutter() {
+    let (runs, mut missed, mut saved) = (RUNS / 2, Vec::new(), 0.0);
+    for seed in 0..runs {
+        let (scenario, _) = ordinary(seed, &mut Xoshiro256PlusPlus::seed_from_u64(seed));
+        let (before, _) = play(scenario.clone());
+        let headroom = before.headroom.unwrap();
+        let (after, _) = play(Scenario {
+            delay: PlayoutDelay::Fixed(headroom.playout_delay_ms as u32 * MS),
+            ..scenario
+        });
+        let [was, is] = [&before, &after].map(|it| it.latency_ms["end_to_end"].p50);
+        saved += (was - is) / runs as f64;
+        if (is - headroom.end_to_end_p50_ms).abs() > 1e3 / 60.0
+            || after.delayed.len() > before.delayed.len()
+        {
+            missed.push((seed, headroom, is, after.delayed.first().map(|it| it.evidence.clone())));
+        }
+    }
+    println!(
+        "it holds in {} of {runs} runs, and saves {saved:.1} ms on average",
+        runs - missed.len() as u64
+    );
+    assert!(missed.len() as u64 * 20 <= runs && saved > 30.0, "{missed:#?}");
+}

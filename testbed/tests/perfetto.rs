@@ -192,3 +192,40 @@ fn the_embedders_spans_lie_on_the_same_timeline_in_the_same_process() {
     assert_eq!(within, ["upload Frame.Decode.End 7", "compose Frame.Render.End NULL"]);
     assert_eq!(processes, ["1"]);
 }
+
+#[test]
+#[ignore = "needs Perfetto's trace processor"]
+fn every_branch_is_in_the_flow_table() {
+    use tracing_flow::{Host, OfflineRecording, Role, StreamKey};
+
+    let (trace, at) = (tempfile::NamedTempFile::new().unwrap(), |millis| {
+        castflow_testbed::at(SECOND + millis * MS)
+    });
+    let mut out = OfflineRecording::new(Host::local(), 0).file(&trace).unwrap();
+    let [camera, left, right] = [(1, "camera"), (2, "left"), (3, "right")].map(|(key, name)| {
+        out.open(StreamKey(key), Side::Receiver, Host::local(), at(0), StreamInfo::video(name))
+    });
+    for id in 0..10u32 {
+        let (frame, at) = (camera.frame(id.into()), |millis| at(id * 10 + millis));
+        out.step(frame, Step::Capture, at(0));
+        for (name, from, to) in [("ml", 0, 20), ("scale", 0, 15), ("composite", 20, 22)] {
+            out.stage(frame, name, Role::Work, at(from)..at(to));
+        }
+        for output in [left, right].map(|it| it.frame(id.into())) {
+            out.made_from(output, frame, at(22));
+            out.step(output, Step::PlayedOut, at(30));
+        }
+    }
+    out.finish().unwrap();
+    let edges = "select a.name, b.name, count(*) from flow
+        join slice a on a.id = slice_out join slice b on b.id = slice_in
+        where a.name in ('Frame.Capture', 'ml', 'scale', 'composite') group by 1, 2 order by 1, 2";
+    let ends = format!(
+        "{CHAINS} select stream, count(distinct start) from step where name = 'Frame.PlayedOut' group by 1"
+    );
+    let [faults, edges, ends] = query(trace.path(), [FAULTS, edges, &ends]);
+    assert_eq!(faults, [""; 0]);
+    let forks = ["Frame.Capture ml 10", "Frame.Capture scale 10", "composite Flow.Branch 10"];
+    assert_eq!(edges, [&forks[..], &["ml composite 10", "scale composite 10"]].concat());
+    assert_eq!(ends, ["left 10", "right 10"]);
+}

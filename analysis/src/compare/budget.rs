@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use crate::Distribution;
+use crate::report::ProblemKind;
 
 /// Why a text is not a budget.
 #[derive(Debug, thiserror::Error)]
@@ -105,9 +106,28 @@ pub struct Budget {
     pub(super) slack: Limit,
     pub(super) frames_delay: Limit,
     pub(super) played: Limit,
+    pub(super) first_frame: Limit,
+    problems: IndexMap<ProblemKind, Limit>,
 }
 
 impl Budget {
+    /// The limit on the worst problem of each kind, in seconds. Brief stutters, gaps and skips come
+    /// and go between runs, and count by their shares.
+    pub(super) fn problem_limits(&self) -> impl Iterator<Item = (ProblemKind, Limit)> {
+        let defaults = [
+            (ProblemKind::Stutter, 0.1),
+            (ProblemKind::SlowStart, 0.0),
+            (ProblemKind::LatencyGrowth, 0.0),
+            (ProblemKind::SkippedFrames, 0.25),
+            (ProblemKind::AudioGaps, 0.1),
+            (ProblemKind::DeclinedStream, 0.0),
+            (ProblemKind::Unjudged, 0.0),
+        ];
+        let limit =
+            |kind, absolute| self.problems.get(&kind).copied().unwrap_or(Limit::new(0.5, absolute));
+        defaults.map(|(kind, absolute)| (kind, limit(kind, absolute))).into_iter()
+    }
+
     /// How much of each recording's start is to be left out of its report.
     pub fn warm_up(&self) -> Duration {
         Duration::from_secs_f64(self.warm_up_s.0)
@@ -128,6 +148,8 @@ impl Default for Budget {
             slack: Limit::new(0.1, 5.0),
             frames_delay: Limit::new(0.5, 0.01),
             played: Limit::new(0.0, 0.01),
+            first_frame: Limit::new(0.5, 0.5),
+            problems: IndexMap::new(),
         }
     }
 }
@@ -136,6 +158,10 @@ impl std::str::FromStr for Budget {
     type Err = BudgetError;
 
     fn from_str(text: &str) -> Result<Self, BudgetError> {
-        toml::from_str(text).map_err(BudgetError)
+        let budget: Self = toml::from_str(text).map_err(BudgetError)?;
+        match budget.problems.contains_key(&ProblemKind::Other) {
+            true => Err(BudgetError(serde::de::Error::custom("[problems] names an unknown kind"))),
+            false => Ok(budget),
+        }
     }
 }

@@ -6,12 +6,12 @@ mod text;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
+use tracing_flow::{Role, Step};
 
 pub use self::budget::{Budget, BudgetError};
 use self::budget::{Limit, Limits, Statistic};
 use crate::Distribution;
-use crate::report::{Report, StreamReport};
-use crate::stages::Role;
+use crate::report::{ProblemKind, Report, StreamReport};
 use crate::units::{counted, rounded, seconds};
 
 /// What a comparison comes to.
@@ -33,7 +33,7 @@ pub enum Verdict {
 pub struct Change {
     /// The stream's name.
     pub stream: String,
-    /// Such as `stages_ms.encode.p50`, `slack_ms.p50`, `frames_delay_share` or `played_share`.
+    /// Such as `stages_ms.encode.p50`, `frames_delay_share` or `problems.slow_start`.
     pub figure: String,
     /// What it was.
     pub before: f64,
@@ -100,6 +100,10 @@ fn flaws(report: &Report, other: &Report, budget: &Budget) -> Vec<String> {
             flaws.push(Some(format!("has no stream {name}")));
             continue;
         };
+        // Such a stream has no figures, and is judged by that problem alone.
+        if is_missing(stream) || is_missing(wanted) {
+            continue;
+        }
         let (played, least) = (stream.frames.played, budget.min_frames.max(1));
         if played < least {
             flaws.push(Some(format!(
@@ -109,8 +113,11 @@ fn flaws(report: &Report, other: &Report, budget: &Budget) -> Vec<String> {
             continue;
         }
         // Frames are paced only when the path calls for it.
-        let stages = wanted.stages_ms.keys().filter(|stage| *stage != "pacing");
-        let missing = stages.filter(|stage| !stream.stages_ms.contains_key(*stage));
+        let stages =
+            wanted.stages_ms.keys().filter(|stage| Step::from_stage(stage) != Some(Step::SentEnd));
+        let missing = stages.filter(|stage| {
+            !stream.stages_ms.contains_key(*stage) && !stream.clamped.contains_key(*stage)
+        });
         flaws.extend(missing.map(|stage| Some(format!("has no stage {stage} in {name}"))));
         let lacks_smoothness = delay_share(wanted).is_some() && delay_share(stream).is_none();
         flaws.push(lacks_smoothness.then(|| format!("has no frames delay for {name}")));
@@ -125,6 +132,17 @@ fn flaws(report: &Report, other: &Report, budget: &Budget) -> Vec<String> {
         stages.chain(latencies).map(|name| Some(format!("has no {name}, which the budget names"))),
     );
     flaws.into_iter().flatten().collect::<IndexSet<_>>().into_iter().collect()
+}
+
+/// Whether the receiver declined the stream.
+fn is_missing(stream: &StreamReport) -> bool {
+    stream.problems.iter().flatten().any(|problem| problem.kind == ProblemKind::DeclinedStream)
+}
+
+/// What the worst problem of this `kind` cost, in seconds. One that has no length counts as 1.
+fn worst(stream: &StreamReport, kind: ProblemKind) -> Option<f64> {
+    let problems = stream.problems.as_ref()?.iter().filter(|problem| problem.kind == kind);
+    Some(problems.map(|problem| problem.cost_s.unwrap_or(1.0)).fold(0.0, f64::max))
 }
 
 /// The share of the time for which people waited for a frame.
@@ -153,7 +171,7 @@ impl Pair<'_> {
         let Self { before, after, budget, .. } = self;
         // The percentiles of a stage that few frames have are chance.
         let works = |name: &str, count| {
-            let waits = Role::of(name) == Role::Wait || after.includes_jitter_buffer(name);
+            let waits = after.role(name) == Role::Wait || after.includes_jitter_buffer(name);
             !waits && count >= budget.min_frames
         };
         self.distributions(
@@ -192,6 +210,21 @@ impl Pair<'_> {
             (it.frames.captured > 0).then(|| it.frames.played as f64 / it.frames.captured as f64)
         });
         self.add("played_share", played, Some(&budget.played), Self::LESS_IS_WORSE);
+        self.add(
+            "first_frame_s",
+            both(|it| it.first_frame_s),
+            Some(&budget.first_frame),
+            Self::MORE_IS_WORSE,
+        );
+        for (kind, limit) in budget.problem_limits() {
+            let costs = worst(before, kind).zip(worst(after, kind)).filter(|it| *it != (0.0, 0.0));
+            self.add(
+                &format!("problems.{}", kind.name()),
+                costs,
+                Some(&limit),
+                Self::MORE_IS_WORSE,
+            );
+        }
     }
 
     fn distributions(

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use super::{Change, Comparison, Verdict};
+use crate::report::ProblemKind;
 use crate::terminal::{write_figures, write_prose};
 use crate::units::counted;
 
@@ -31,6 +32,11 @@ impl Change {
     fn reading(&self) -> (String, f64, &'static str) {
         match self.figure.strip_suffix("_share") {
             Some(name) => (name.replace('_', " "), 100.0, "%"),
+            None if self.figure == "first_frame_s" => ("first frame".into(), 1.0, " s"),
+            None if let Some(kind) = self.figure.strip_prefix("problems.") => {
+                let unit = if kind == ProblemKind::DeclinedStream.name() { "" } else { " s" };
+                (kind.replace('_', " "), 1.0, unit)
+            }
             None => {
                 let name = self.figure.replacen("slack_ms", "slack", 1);
                 let name = name.strip_prefix("stages_ms.").unwrap_or(&name);

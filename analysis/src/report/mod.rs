@@ -6,6 +6,7 @@ mod playout;
 mod stream;
 mod tables;
 mod text;
+mod verdict;
 
 use std::io;
 use std::path::Path;
@@ -18,6 +19,7 @@ pub use self::playout::{
 };
 pub(crate) use self::stream::Charts;
 pub use self::stream::{Counter, FrameCounts, StreamReport, Transport, Waterfall};
+pub use self::verdict::{Advice, Headroom, Problem, ProblemKind, Target};
 use crate::units::counted;
 
 /// The version of `report.json`. Keys may be added within a version, but none changes its meaning.

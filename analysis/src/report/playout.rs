@@ -81,7 +81,7 @@ pub struct Delayed {
     pub at_s: f64,
     /// How long it lasted.
     pub frames_delay_s: f64,
-    /// A stage's name, `cadence`, `buffering` or `unknown`.
+    /// A stage's name, `cadence`, `buffering`, `embedder` or `unknown`.
     pub cause: String,
     /// What speaks for that cause.
     #[serde(default)]
@@ -95,7 +95,7 @@ pub struct Delayed {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cause {
-    /// A stage's name, `cadence`, `buffering` or `unknown`.
+    /// A stage's name, `cadence`, `buffering`, `embedder` or `unknown`.
     pub cause: String,
     /// How many there were.
     pub presentations: u64,
@@ -126,7 +126,7 @@ pub struct FrameBudget {
     pub period_ms: f64,
     /// Capture to playout, in refreshes.
     pub refreshes_consumed: Option<Distribution>,
-    /// Frames that had a time on screen.
+    /// Frames that played.
     pub frames_presented: u64,
     /// Frames that flawless playout would have shown in that time.
     pub frames_expected: u64,
@@ -147,11 +147,11 @@ pub struct FrameBudget {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StageLoad {
-    /// Its median, as a share of the period.
+    /// The median time for which a frame kept it busy, as a share of the period.
     pub p50: f64,
     /// Its 99th percentile, as a share of the period.
     pub p99: f64,
-    /// How many frames took longer than the period.
+    /// How many frames kept it busy for longer than the period.
     pub overruns: u64,
 }
 

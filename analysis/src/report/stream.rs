@@ -1,9 +1,11 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-use tracing_flow::Timeline;
+use tracing_flow::{Label, Role, Step, Timeline};
 
-use super::{Audio, Cause, Delayed, FrameBudget, Pacing, Smoothness};
+use super::{
+    Advice, Audio, Cause, Delayed, FrameBudget, Headroom, Pacing, Problem, Smoothness, Target,
+};
 use crate::scope::Scope;
 use crate::stream::series::Series;
 use crate::units::{millis, rounded};
@@ -18,6 +20,8 @@ pub struct StreamReport {
     pub name: String,
     /// `video` or `audio`.
     pub kind: String,
+    /// Who was at the other end.
+    pub peer: Option<String>,
     /// Its latest frame rate.
     pub fps: Option<f64>,
     /// Whether its source sends nothing while the picture is still.
@@ -25,6 +29,9 @@ pub struct StreamReport {
     pub variable_rate: bool,
     /// Its display's latest refresh rate.
     pub refresh_hz: Option<f64>,
+    /// Which of `fps` and `refresh_hz` were found from its frames, as the recording does not say.
+    #[serde(default)]
+    pub inferred: Vec<String>,
     /// `measured` if a display or sound device gave the playout times, `estimated` if a model did.
     pub playout_times: Option<String>,
     /// What became of its frames.
@@ -32,21 +39,45 @@ pub struct StreamReport {
     /// How many were dropped for each reason.
     #[serde(default)]
     pub drop_reasons: IndexMap<String, u64>,
+    /// The time until its first frame played: from the start of connecting, where that is known, or
+    /// else from its first frame event.
+    pub first_frame_s: Option<f64>,
+    /// What a viewer would have noticed, in order of time. A report of release 0.1.0 does not say.
+    pub problems: Option<Vec<Problem>>,
+    /// How many lesser stutters that leaves out.
+    #[serde(default)]
+    pub omitted_problems: u64,
     /// `end_to_end`, `sender_blocking`, `network_latency`, `receiver_queueing`,
     /// `application_latency` and `input_to_playout`.
     pub latency_ms: IndexMap<String, Distribution>,
     /// Each stage, in the order in which a frame passes them.
     pub stages_ms: IndexMap<String, Distribution>,
+    /// What each stage and wait added to the latency of played frames. The means sum to its mean.
+    #[serde(default)]
+    pub critical_ms: IndexMap<String, Distribution>,
+    /// `work`, `wait` or `travel`, for each of those.
+    #[serde(default)]
+    pub roles: IndexMap<String, String>,
     /// For each stage whose event was never recorded, the stage whose time includes it.
     #[serde(default)]
     pub absorbed: IndexMap<String, String>,
     /// How much later a frame could have arrived and still been ready when it was due.
     pub slack_ms: Option<Spread>,
+    /// The least fixed playout delay that would have been as smooth.
+    pub headroom: Option<Headroom>,
+    /// What would take latency off, most first.
+    #[serde(default)]
+    pub advice: Vec<Advice>,
+    /// What [`Options::target_latency`](crate::Options::target_latency) would take.
+    pub target: Option<Target>,
     /// How far the two hosts' clocks may be apart. `network` is in doubt by as much.
     pub alignment_uncertainty_ms: Option<Distribution>,
     /// How many marks were stamped before the one that they follow.
     #[serde(default)]
     pub clamped_marks: u64,
+    /// How many of those ended each stage, which then counts as taking no time.
+    #[serde(default)]
+    pub clamped: IndexMap<String, u64>,
     /// How smoothly video played.
     pub smoothness: Option<Smoothness>,
     /// The hundred worst presentations, worst first.
@@ -152,15 +183,27 @@ pub struct Waterfall {
     pub total_ms: f64,
     /// Its stages in order.
     pub stages_ms: IndexMap<String, f64>,
+    /// How long after the frame each of them began.
+    #[serde(default)]
+    pub begins_ms: IndexMap<String, f64>,
+    /// What each usually took at that time.
+    #[serde(default)]
+    pub usual_ms: IndexMap<String, f64>,
+    /// Those on its critical path, in order.
+    #[serde(default)]
+    pub critical_path: Vec<String>,
 }
 
 impl Waterfall {
-    pub(crate) fn of(frame: &Timeline, scope: &Scope) -> Self {
-        let mut stages_ms = IndexMap::<String, f64>::new();
+    pub(crate) fn of(frame: &Timeline, usual: &[(Label, f64)], scope: &Scope) -> Self {
+        let (mut stages_ms, mut begins_ms) = (IndexMap::<String, f64>::new(), IndexMap::new());
         for stage in frame.stages() {
             let total = stages_ms.entry(stage.name.into()).or_default();
             *total = rounded(*total + millis(stage.duration));
+            begins_ms.entry(stage.name.into()).or_insert(millis(stage.begin - frame.begin()));
         }
+        let usual = usual.iter().filter(|(stage, _)| stages_ms.contains_key(&**stage));
+        let usual_ms = usual.map(|(stage, it)| (stage.to_string(), rounded(*it))).collect();
         Self {
             frame: frame.frame,
             at_s: scope.seconds(frame.begin()),
@@ -168,6 +211,9 @@ impl Waterfall {
             outcome: frame.outcome.name().into(),
             total_ms: millis(frame.end() - frame.begin()),
             stages_ms,
+            begins_ms,
+            usual_ms,
+            critical_path: frame.critical_path().iter().map(|it| it.name.into()).collect(),
         }
     }
 }
@@ -186,6 +232,11 @@ pub(crate) struct Charts {
 impl StreamReport {
     /// Whether `stage` holds the wait of a jitter buffer that was not marked.
     pub(crate) fn includes_jitter_buffer(&self, stage: &str) -> bool {
-        self.absorbed.get("jitter_buffer").is_some_and(|absorber| absorber == stage)
+        Step::Ready.stage().and_then(|it| self.absorbed.get(it)).is_some_and(|it| it == stage)
+    }
+
+    /// An older report does not state roles, and its stages went by their names.
+    pub(crate) fn role(&self, stage: &str) -> Role {
+        self.roles.get(stage).and_then(|it| Role::from_name(it)).unwrap_or(Role::of_name(stage))
     }
 }

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::StreamReport;
+use super::{Problem, ProblemKind, StreamReport};
 use crate::Distribution;
 use crate::units::{counted, figure, percent, time};
 
@@ -32,10 +32,16 @@ impl StreamReport {
     /// What kind of stream it is, on what display.
     pub(super) fn nature(&self) -> String {
         let up_to = if self.variable_rate { "up to " } else { "" };
+        let inferred =
+            |key| if self.inferred.iter().any(|it| it == key) { " (inferred)" } else { "" };
         let parts = [
             (self.name != self.kind).then(|| self.kind.clone()),
-            self.fps.map(|fps| format!("{up_to}{} fps", (fps * 100.0).round() / 100.0)),
-            self.refresh_hz.map(|hz| format!("{} Hz display", (hz * 100.0).round() / 100.0)),
+            self.fps.map(|fps| {
+                format!("{up_to}{} fps{}", (fps * 100.0).round() / 100.0, inferred("fps"))
+            }),
+            self.refresh_hz.map(|hz| {
+                format!("{} Hz display{}", (hz * 100.0).round() / 100.0, inferred("refresh_hz"))
+            }),
             self.playout_times.as_ref().map(|times| format!("playout times {times}")),
         ];
         joined(parts)
@@ -46,7 +52,46 @@ impl StreamReport {
     }
 
     pub(super) fn stage_table(&self) -> Option<Table> {
-        Table::of_distributions("stage, ms", &self.stages_ms)
+        let mut table = Table::of_distributions("stage, ms", &self.stages_ms)?;
+        // A time that was clamped to zero is too short to know.
+        let clamped = table.rows.iter_mut().filter(|row| self.clamped.contains_key(&row[0]));
+        clamped.flatten().filter(|cell| *cell == "0.00").for_each(|cell| *cell = "?".into());
+        Some(table)
+    }
+
+    /// Where the stages form one chain, it would only repeat them.
+    pub(super) fn critical_table(&self) -> Option<Table> {
+        let is_chain = self.slowest.iter().all(|it| it.stages_ms.keys().eq(&it.critical_path))
+            && self.critical_ms.keys().all(|stage| self.stages_ms.contains_key(stage));
+        Table::of_distributions("critical path, ms", &self.critical_ms).filter(|_| !is_chain)
+    }
+
+    /// The problems that cost most, each with its time, in order of time.
+    pub(super) fn problem_lines(&self, most: usize) -> Vec<[String; 3]> {
+        let mut all: Vec<_> = self.problems.iter().flatten().collect();
+        let cost = |it: &Problem| match it.kind {
+            ProblemKind::Stutter | ProblemKind::AudioGaps => it.cost_s.unwrap_or(0.0),
+            _ => f64::INFINITY,
+        };
+        all.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+        let more = all.drain(most.min(all.len())..).count() as u64 + self.omitted_problems;
+        all.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+        let line = |it: &Problem| {
+            [
+                format!("{:.2} s", it.at_s),
+                it.cause.clone().unwrap_or(it.kind.name().replace('_', " ")),
+                it.detail.clone(),
+            ]
+        };
+        let more = (more > 0).then(|| {
+            [String::new(), String::new(), format!("And {}.", counted(more, "shorter one"))]
+        });
+        all.into_iter().map(line).chain(more).collect()
+    }
+
+    /// Each piece of advice under what it saves.
+    pub(super) fn advice_lines(&self) -> Vec<[String; 2]> {
+        self.advice.iter().map(|it| [time(it.saves_ms), it.action.clone()]).collect()
     }
 
     pub(super) fn cause_table(&self) -> Option<Table> {
@@ -112,6 +157,7 @@ impl StreamReport {
     pub(super) fn lines(&self) -> Vec<(&'static str, String)> {
         let lines = [
             ("frames", Some(self.frames_line())),
+            ("first frame", self.first_frame_s.map(|it| format!("after {}", time(it * 1e3)))),
             ("smoothness", self.smoothness_line()),
             ("sound", self.sound_line()),
             ("budget", self.budget_line()),
@@ -127,6 +173,16 @@ impl StreamReport {
                     )
                 }),
             ),
+            (
+                "headroom",
+                self.headroom.map(|it| {
+                    format!(
+                        "no more stutter at a playout delay of {} ms, for a latency of {}",
+                        it.playout_delay_ms,
+                        time(it.end_to_end_p50_ms)
+                    )
+                }),
+            ),
             ("packets", self.packets_line()),
             ("path", self.path_line()),
             (
@@ -139,8 +195,11 @@ impl StreamReport {
                 "clamped",
                 (self.clamped_marks > 0).then(|| {
                     format!(
-                        "{} stamped before the one that it follows",
-                        counted(self.clamped_marks, "mark")
+                        "{} stamped before the one that it follows{}",
+                        counted(self.clamped_marks, "mark"),
+                        self.clamped.iter().fold(String::new(), |text, (stage, it)| format!(
+                            "{text}, {it} in {stage}"
+                        ))
                     )
                 }),
             ),
@@ -208,7 +267,9 @@ impl StreamReport {
         let needed = it.depth.zip(it.depth_set_by.as_ref());
         Some(joined([
             Some(format!("{} in flight", counted(it.frames_in_flight.p50.round() as u64, "frame"))),
-            needed.map(|(depth, stage)| format!("{depth} needed, most of all for {stage}")),
+            needed.map(|(depth, stage)| {
+                format!("work and travel alone fill {depth}, most of all {stage}")
+            }),
         ]))
     }
 

@@ -4,6 +4,10 @@ use super::{Report, StreamReport};
 use crate::terminal::{write_figures, write_prose};
 use crate::units::printable;
 
+/// How many problems and pieces of advice a stream lists.
+const MAX_PROBLEMS: usize = 8;
+const MAX_ADVICE: usize = 5;
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for stream in &self.streams {
@@ -22,6 +26,7 @@ fn write_stream(f: &mut fmt::Formatter<'_>, stream: &StreamReport) -> fmt::Resul
     let tables = [
         stream.latency_table(),
         stream.stage_table(),
+        stream.critical_table(),
         stream.pacing_table(),
         stream.scene_table(),
         stream.cause_table(),
@@ -31,5 +36,14 @@ fn write_stream(f: &mut fmt::Formatter<'_>, stream: &StreamReport) -> fmt::Resul
         writeln!(f)?;
     }
     write_prose(f, stream.lines().into_iter().map(|(label, line)| [label.into(), line]))?;
+    let (problems, advice) = (stream.problem_lines(MAX_PROBLEMS), stream.advice_lines());
+    if !problems.is_empty() {
+        writeln!(f, "\n  Problems")?;
+        write_prose(f, problems)?;
+    }
+    if !advice.is_empty() {
+        writeln!(f, "\n  To take latency off")?;
+        write_prose(f, advice.into_iter().take(MAX_ADVICE))?;
+    }
     writeln!(f)
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tracing_flow::{Step, Timeline, Timestamp};
+use tracing_flow::{Timeline, Timestamp};
 
 use super::presentation::Presentation;
 use crate::distribution::Samples;
@@ -28,11 +28,15 @@ pub(crate) struct AudioMeter {
 }
 
 impl AudioMeter {
+    /// Whether sound ran dry. A device's buffer covers less, and a missing frame is twice as much.
+    pub(crate) fn is_gap(heard: &Presentation) -> bool {
+        heard.delay > heard.rates.interval / 2
+    }
+
     /// Takes the time from one frame's sound to the next's, of which `late` is to be reported.
     pub(crate) fn add(&mut self, heard: &Presentation, late: Duration) {
         self.heard = true;
-        // A device's buffer covers less than this, and a missing frame is twice as much.
-        if heard.delay > heard.rates.interval / 2 && !late.is_zero() {
+        if Self::is_gap(heard) && !late.is_zero() {
             self.gaps += 1;
             self.silent += late;
             self.longest = self.longest.max(late);
@@ -41,7 +45,7 @@ impl AudioMeter {
 
     /// Takes a frame of this stream, or of the video that goes with it.
     pub(crate) fn pair(&mut self, frame: &Timeline, is_video: bool) {
-        let Some(latency) = frame.between(Step::Capture, Step::PlayedOut) else { return };
+        let Some(latency) = frame.latency() else { return };
         let queue = &mut self.unpaired[usize::from(is_video)];
         queue.push_back((frame.begin(), millis(latency)));
         queue.drain(..queue.len().saturating_sub(MAX_UNPAIRED));

@@ -79,7 +79,7 @@ impl Breakdown {
             latency.into_iter().for_each(|latency| samples.add(latency));
         }
         self.clamped_marks += frame.clamped() as u64;
-        frame.uncertainty.into_iter().for_each(|it| self.uncertainty.add(millis(it)));
+        frame.total_uncertainty().into_iter().for_each(|it| self.uncertainty.add(millis(it)));
         self.add_transport(frame);
     }
 

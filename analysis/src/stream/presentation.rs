@@ -13,6 +13,9 @@ const WHOLE_WITHIN: f64 = 0.02;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
+/// Scatter in playout times passes for no delay up to this: half a refresh at 60 Hz.
+const MAX_JITTER: Duration = Duration::from_millis(8);
+
 /// Playout times are taken for whole milliseconds once this many in a row have been.
 const COARSE_RUN: u32 = 16;
 
@@ -25,6 +28,8 @@ pub(crate) struct OnScreen {
     pub(crate) played: Timestamp,
     /// When the first and the last frame were captured that followed it and were never shown.
     pub(crate) unshown: Option<(Timestamp, Timestamp)>,
+    /// Whether one of those may well have been, as the receiver's events of it are missing.
+    pub(crate) is_in_doubt: bool,
 }
 
 /// Tells whether playout times come in whole milliseconds, as those of Cast's event log do.
@@ -93,7 +98,10 @@ impl Presentation {
             Some(period) => {
                 (refreshes(period, (end - start).div_duration_f64(period).round()), period / 2)
             }
-            None => (end - start, resolution.tolerance(rates.interval)),
+            None => {
+                let jitter = schedule.jitter().min(MAX_JITTER).min(rates.interval / 2);
+                (end - start, resolution.tolerance(rates.interval).max(jitter))
+            }
         };
         // Playback resumes at any phase of a frame.
         if !paused.max(paused_at_source).is_zero() {

@@ -6,17 +6,21 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use tracing_flow::{StreamInfo, Timestamp};
+use tracing_flow::{Outcome, Step, StreamInfo, Timeline, Timestamp};
 
+use super::refresh::{Playout, RefreshEstimator};
 use crate::Options;
 use crate::norm::Norm;
-use crate::units::millis;
+use crate::units::{millis, span_of};
 
 /// How many changes of each kind are remembered. Frames are seconds behind them at most.
 const MAX_CHANGES: usize = 4096;
 
 /// With fewer gaps between frames than this, their median says too little of the rate.
-const GAPS_FOR_A_RATE: u64 = 8;
+const GAPS_FOR_A_RATE: usize = 8;
+
+/// No source sends frames more often, though their stamps may be closer.
+const SHORTEST_INTERVAL: f64 = 4.0;
 
 /// A value that changes now and then.
 #[derive(Debug, Clone)]
@@ -65,6 +69,8 @@ pub(crate) struct Rates {
     pub(crate) interval: Duration,
     pub(crate) refresh: Option<Duration>,
     pub(crate) variable: bool,
+    /// Whether neither rate is inferred.
+    pub(crate) are_stated: bool,
 }
 
 impl Rates {
@@ -83,7 +89,17 @@ pub(crate) struct Schedule {
     pauses: Changes<(bool, Duration)>,
     /// Milliseconds between frames, for a stream that does not state its rate.
     gaps: Norm,
-    gap_count: u64,
+    usual_gap: f64,
+    shortest_gap: Option<f64>,
+    last_began: Option<Timestamp>,
+    /// For a stream that does not state its display's rate. Sound has none.
+    display: Option<RefreshEstimator>,
+    last_played: Option<(Timestamp, Playout)>,
+    /// How many stages the latest played frame had, and whether one since got as far.
+    stages: usize,
+    superseded: bool,
+    /// Milliseconds by which playout times scatter.
+    jitter: Norm,
 }
 
 impl Schedule {
@@ -95,25 +111,100 @@ impl Schedule {
         refresh.into_iter().for_each(|it| self.refresh.set(at, it));
         let variable = assumed.variable_rate.then_some(true).or(info.variable_rate);
         variable.into_iter().for_each(|it| self.variable.set(at, it));
+        let is_inferred = self.refresh.0.is_empty() && info.kind != Some(tracing_flow::Kind::Audio);
+        self.display = is_inferred.then(|| self.display.take().unwrap_or_default());
     }
 
-    /// Learns how long after its predecessor a frame began.
-    pub(crate) fn add_gap(&mut self, gap: Duration) {
-        if self.interval.0.is_empty() && !gap.is_zero() {
-            self.gaps.add(millis(gap));
-            self.gap_count += 1;
+    /// Whether any of its rates must be found from its frames.
+    pub(crate) fn infers(&self) -> bool {
+        self.interval.0.is_empty() || self.display.is_some()
+    }
+
+    /// The keys of the report whose figures were found so.
+    pub(crate) fn inferred(&self) -> Vec<String> {
+        let fps = self.interval.0.is_empty() && self.inferred_interval(false).is_some();
+        let keys = [("fps", fps), ("refresh_hz", self.inferred_refresh().is_some())];
+        keys.into_iter().filter(|(_, is)| *is).map(|(key, _)| key.into()).collect()
+    }
+
+    /// Learns from the next frame what the stream does not state.
+    pub(crate) fn learn(&mut self, frame: &Timeline) {
+        if self.interval.0.is_empty() {
+            // A frame that is composed of several comes at a rate of its own.
+            let began = if frame.sources.len() > 1 { frame.own_begin() } else { frame.begin() };
+            let due =
+                frame.facts.time(tracing_flow::Fact::Due).filter(|_| frame.captured().is_none());
+            let began = due.unwrap_or(began);
+            self.last_began
+                .replace(began)
+                .into_iter()
+                .for_each(|it| self.add_gap(millis(began - it)));
+        }
+        if self.display.is_none() {
+            return;
+        }
+        let stages = frame.marks.len() + frame.intervals.len();
+        if frame.outcome != Outcome::Played {
+            self.superseded |= stages + 1 >= self.stages;
+            return;
+        }
+        let wait = frame.stages().last().filter(|stage| *stage.step == Step::PlayedOut);
+        let (at, before) = (frame.end(), self.last_played.map(|it| it.1));
+        let playout = Playout {
+            gap: self.last_played.map_or(0.0, |(last, _)| millis(at - last)),
+            latency: millis(at - frame.begin()),
+            waited: wait.map_or(0.0, |stage| millis(stage.duration)),
+            superseded: std::mem::take(&mut self.superseded),
+        };
+        (self.last_played, self.stages) = (Some((at, playout)), stages);
+        if let (Some(display), Some(before)) = (&mut self.display, before) {
+            display.add(playout);
+            let is_variable = self.variable.at(at).unwrap_or(false);
+            let moved = if is_variable {
+                playout.latency - before.latency
+            } else {
+                playout.gap - before.gap
+            };
+            self.jitter.add(moved.abs());
         }
     }
 
+    fn add_gap(&mut self, gap: f64) {
+        if gap > 0.0 {
+            self.gaps.add(gap);
+            self.shortest_gap = Some(self.shortest_gap.map_or(gap, |it| it.min(gap)));
+            if self.gaps.count() <= 32 || self.gaps.count().is_multiple_of(32) {
+                self.usual_gap = self.gaps.refined().unwrap_or(gap);
+            }
+        }
+    }
+
+    /// A variable rate is known only by its ceiling.
+    fn inferred_interval(&self, is_variable: bool) -> Option<Duration> {
+        let shortest =
+            self.shortest_gap.filter(|_| is_variable).map(|it| it.max(SHORTEST_INTERVAL));
+        let gap = shortest.unwrap_or(self.usual_gap);
+        (self.gaps.count() >= GAPS_FOR_A_RATE)
+            .then(|| Duration::from_nanos((gap * 1e6).ceil() as u64))
+    }
+
+    fn inferred_refresh(&self) -> Option<Duration> {
+        self.display.as_ref()?.period().map(span_of)
+    }
+
+    /// How much longer a presentation may be by chance, where there are no refreshes to round to.
+    pub(crate) fn jitter(&self) -> Duration {
+        let usual = self.jitter.get().filter(|_| self.jitter.count() >= GAPS_FOR_A_RATE);
+        span_of(4.0 * usual.unwrap_or(0.0))
+    }
+
     pub(crate) fn rates(&self, at: Timestamp) -> Option<Rates> {
-        let measured = || {
-            let gap = self.gaps.refined().filter(|_| self.gap_count >= GAPS_FOR_A_RATE)?;
-            Some(Duration::from_nanos((gap * 1e6).ceil() as u64))
-        };
+        let variable = self.variable.at(at).unwrap_or(false);
         Some(Rates {
-            interval: self.interval.at(at).or_else(measured)?,
-            refresh: self.refresh.at(at),
-            variable: self.variable.at(at).unwrap_or(false),
+            interval: self.interval.at(at).or_else(|| self.inferred_interval(variable))?,
+            refresh: self.refresh.at(at).or_else(|| self.inferred_refresh()),
+            variable,
+            are_stated: !self.infers(),
         })
     }
 

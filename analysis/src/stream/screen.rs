@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tracing_flow::{DropReason, Outcome, Overlay, StreamKey, Timeline, Timestamp, Value};
+use tracing_flow::{
+    DropReason, Outcome, Overlay, Side, Step, StreamKey, Timeline, Timestamp, Value,
+};
 
 use super::presentation::{OnScreen, Presentation, Resolution};
 use super::schedule::Schedule;
@@ -33,13 +35,14 @@ impl Judged {
             annotations: Vec::new(),
             trouble: None,
         };
-        if let Some(Verdict { cause, evidence, awaited, .. }) = &self.verdict {
-            overlay.name = format!("delayed by {}", &**cause).into();
+        if let Some(verdict @ Verdict { awaited, .. }) = &self.verdict {
+            let (cause, evidence) = (verdict.first().cause, verdict.first().evidence());
+            overlay.name = format!("delayed by {cause}").into();
             overlay.trouble = Some(self.presentation.delay);
             overlay.annotations.extend([
                 ("frames_delay_s", Value::Float(seconds(self.presentation.delay))),
                 ("cause", Value::Text(cause.to_string().into())),
-                ("evidence", Value::Text(evidence.clone().into())),
+                ("evidence", Value::Text(evidence.into())),
             ]);
             let ids = [id("on_screen", self.shown.frame), id("awaited", *awaited)];
             overlay.annotations.extend(ids.into_iter().flatten());
@@ -66,14 +69,21 @@ impl Screen {
         if frame.outcome != Outcome::Played {
             // Frames that were under way when the stream closed had no turn to miss.
             if frame.drop_reason != Some(DropReason::Closed) {
-                let unshown = &mut self.shown.as_mut()?.unshown;
+                let OnScreen { unshown, is_in_doubt, .. } = self.shown.as_mut()?;
+                *is_in_doubt |= is_unrecorded(frame);
                 let (first, last) = unshown.unwrap_or((captured, captured));
                 *unshown = Some((first.min(captured), last.max(captured)));
             }
             return None;
         }
-        let next =
-            OnScreen { stream: frame.stream, frame: frame.frame, captured, played, unshown: None };
+        let next = OnScreen {
+            stream: frame.stream,
+            frame: frame.frame,
+            captured,
+            played,
+            unshown: None,
+            is_in_doubt: false,
+        };
         let shown = self.shown.replace(next)?;
         self.resolution.add(played - shown.played);
         self.judge(shown, played, Some(captured), schedule, scope)
@@ -114,8 +124,15 @@ impl Screen {
         scope: &Scope,
     ) -> Option<Judged> {
         let presentation = Presentation::judge(&shown, end, next, schedule, self.resolution)?;
-        let unknown =
-            presentation.is_delayed() && scope.has_holes(shown.stream, &(shown.captured..end));
+        let unknown = presentation.is_delayed()
+            && (shown.is_in_doubt || scope.has_holes(shown.stream, &(shown.captured..end)));
         Some(Judged { shown, presentation, unknown, verdict: None })
     }
+}
+
+/// Whether the receiver acknowledged a frame, and the recording has nothing else of it from there.
+pub(super) fn is_unrecorded(frame: &Timeline) -> bool {
+    frame.outcome == Outcome::Unfinished
+        && frame.fate.is_some_and(|fate| fate.step == Step::Acked)
+        && frame.marks.iter().all(|mark| mark.side == Side::Sender || mark.step < Step::Complete)
 }

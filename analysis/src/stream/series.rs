@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing_flow::Timestamp;
 
-use crate::stages::Spent;
+use crate::stages::Journey;
 
 /// Bins merge in pairs once there would be more than this.
 const MAX_BINS: usize = 400;
@@ -15,7 +15,7 @@ const FIRST_WIDTH: Duration = Duration::from_micros(15_625);
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Bin {
     pub(crate) frames: u64,
-    /// Milliseconds that those frames spent in each stage, by its place.
+    /// Milliseconds that those frames spent in each stage of their critical paths, by its place.
     pub(crate) stages: Vec<f64>,
     /// The latency of the slowest, in milliseconds.
     pub(crate) slowest: f64,
@@ -63,12 +63,12 @@ impl Series {
         }
     }
 
-    pub(crate) fn add_frame(&mut self, captured: Timestamp, spent: &[Spent]) {
+    pub(crate) fn add_frame(&mut self, captured: Timestamp, journey: &Journey) {
         let place = self.reach(captured);
         let bin = &mut self.bins[place];
         bin.frames += 1;
-        spent.iter().for_each(|spent| bin.spend(spent.stage, spent.millis));
-        bin.slowest = bin.slowest.max(spent.iter().map(|spent| spent.millis).sum());
+        journey.path_back().for_each(|it| bin.spend(it.stage, it.critical.unwrap_or(0.0)));
+        bin.slowest = bin.slowest.max(journey.path_back().filter_map(|it| it.critical).sum());
     }
 
     pub(crate) fn add_delay(&mut self, began: Timestamp, delay: Duration) {

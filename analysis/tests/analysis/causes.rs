@@ -140,6 +140,10 @@ fn delayed_presentations_stand_out_in_the_trace_and_alert_a_flight_recorder() {
         fn observe(&mut self, record: &Record, _: &mut Vec<Overlay>) {
             self.0.observe(record, &mut self.1);
         }
+
+        fn finish(&mut self, _: &mut Vec<Overlay>) {
+            self.0.finish(&mut self.1);
+        }
     }
     let mut keep = Keep(Default::default(), Vec::new());
     play(&mut keep, video(50.0), |script| _ = script.lasting(0.0, &[20.0, 120.0]));

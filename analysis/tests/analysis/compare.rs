@@ -52,7 +52,7 @@ fn one_stall_shows_in_frames_delay_and_frames_played() {
     let stalled = pipeline_report(300, |id| [3.0, 5.0, if id == 9 { 150.0 } else { 3.0 }]);
     assert_eq!(
         regressions(&steady([3.0, 5.0, 3.0]), &stalled, ""),
-        ["frames_delay_share", "played_share"]
+        ["frames_delay_share", "played_share", "problems.stutter"]
     );
 }
 

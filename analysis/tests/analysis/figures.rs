@@ -37,7 +37,7 @@ fn the_frame_budget_counts_refreshes_and_names_the_deepest_stage() {
     assert_near(budget.refreshes_consumed.unwrap().p50, 3.0, 0.01);
     assert_eq!(
         (budget.frames_presented, budget.frames_expected, budget.stale_frames.unwrap()),
-        (119, 119, 0)
+        (120, 120, 0)
     );
     assert_near(budget.frames_in_flight.p50, 3.0, 0.01);
     assert_near(budget.stages["encode"].p50, 0.72, 0.001);

@@ -8,3 +8,5 @@ mod limits;
 mod outputs;
 mod script;
 mod smoothness;
+mod sweep;
+mod verdicts;

@@ -75,7 +75,11 @@ impl Chart {
                 (*across, [bottom, *floor])
             });
             let seen = layer.filter(|(_, [bottom, top])| y.place(top - bottom) >= 0.05);
-            shapes.push(Shape { class: paint(name), name: name.clone(), path: bars(seen, &x, &y) });
+            shapes.push(Shape {
+                class: paint(name, stream),
+                name: name.clone(),
+                path: bars(seen, &x, &y),
+            });
         }
         let peaks =
             bins.iter().zip(floors).map(|((across, bin), mean)| (*across, [mean, bin.slowest]));

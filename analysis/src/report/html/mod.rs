@@ -5,13 +5,16 @@ mod charts;
 mod waterfall;
 
 use askama::Template;
+use tracing_flow::{Role, Step};
 
 use self::charts::Chart;
 use self::waterfall::{Ranges, Worst};
 use super::tables::Table;
-use super::{Report, StreamReport};
-use crate::stages::Role;
+use super::{ProblemKind, Report, StreamReport};
 use crate::units::{counted, percent, time};
+
+/// How many problems the page lists.
+const MAX_PROBLEMS: usize = 20;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -24,6 +27,8 @@ struct Section<'a> {
     stream: &'a StreamReport,
     nature: String,
     headlines: Vec<Headline>,
+    problems: Vec<[String; 3]>,
+    advice: Vec<[String; 2]>,
     over_time: Vec<Chart>,
     histogram: Option<Chart>,
     ranges: Option<Ranges>,
@@ -65,6 +70,7 @@ impl<'a> Section<'a> {
             stream.scene_table(),
             stream.latency_table(),
             stream.stage_table(),
+            stream.critical_table(),
             stream.load_table(),
             stream.counter_table(),
         ];
@@ -74,6 +80,8 @@ impl<'a> Section<'a> {
             stream,
             nature: stream.nature(),
             headlines: headlines(stream),
+            problems: stream.problem_lines(MAX_PROBLEMS),
+            advice: stream.advice_lines(),
             over_time: over_time.into_iter().flatten().collect(),
             histogram: charts.and_then(Chart::latencies),
             ranges: Ranges::of(stream),
@@ -94,6 +102,10 @@ fn headlines(stream: &StreamReport) -> Vec<Headline> {
             add("Capture to playout", time(it.p50), format!("median; p99 {}", time(it.p99)), false)
         }
         None => add("Capture to playout", "unknown".into(), "no frame has both ends".into(), false),
+    }
+    if let Some(first) = stream.first_frame_s {
+        let is_slow = stream.problems.iter().flatten().any(|it| it.kind == ProblemKind::SlowStart);
+        add("First frame", time(first * 1e3), "from the start".into(), is_slow);
     }
     let (played, captured) = (stream.frames.played, stream.frames.captured);
     let lost = stream.frames.dropped + stream.frames.cancelled > 0;
@@ -135,19 +147,19 @@ fn columns(counts: [u64; 6]) -> Vec<Column> {
 }
 
 /// The style sheet's classes for a stage: a hue for its part of the pipeline, muted if it waits.
-fn paint(stage: &str) -> String {
-    let hue = match stage {
-        "capture" => "capture",
-        "encode_wait" | "encode" => "encode",
-        "sender_blocking" | "send_queue" | "pacing" => "send",
-        "network" => "network",
-        "jitter_buffer" => "buffer",
-        "consume_wait" | "handoff" => "player",
-        "decode_wait" | "decode" => "decode",
-        "render_wait" | "render" => "render",
-        "present_wait" => "display",
+fn paint(stage: &str, stream: &StreamReport) -> String {
+    let hue = match Step::from_stage(stage) {
+        Some(Step::CaptureEnd) => "capture",
+        Some(Step::EncodeBegin | Step::Encode) => "encode",
+        Some(Step::Enqueued | Step::Sent | Step::SentEnd) => "send",
+        Some(Step::Complete) => "network",
+        Some(Step::Ready) => "buffer",
+        Some(Step::Consumed | Step::Received) => "player",
+        Some(Step::DecodeBegin | Step::DecodeEnd) => "decode",
+        Some(Step::RenderBegin | Step::RenderEnd) => "render",
+        Some(Step::PlayedOut) => "display",
         _ => ["player", "send", "own-a", "own-b", "own-c"]
             [stage.bytes().map(usize::from).sum::<usize>() % 5],
     };
-    format!("{hue}{}", if Role::of(stage) == Role::Wait { " wait" } else { "" })
+    format!("{hue}{}", if stream.role(stage) == Role::Wait { " wait" } else { "" })
 }

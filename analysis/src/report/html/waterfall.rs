@@ -71,19 +71,26 @@ fn percent_of(part: f64, whole: f64) -> String {
 }
 
 fn rows(frame: &Waterfall, cause: &str, stream: &StreamReport) -> Vec<Row> {
-    let staged: f64 = frame.stages_ms.values().sum();
+    let end = |before: f64, (name, took): (&String, &f64)| {
+        frame.begins_ms.get(name).unwrap_or(&before) + took
+    };
+    let staged = frame.stages_ms.iter().fold(0.0, end);
     let rest = (frame.outcome == "dropped").then_some(("until dropped", frame.total_ms - staged));
     let stages = frame.stages_ms.iter().map(|(name, took)| (name.as_str(), *took)).chain(rest);
     let row = |begin: &mut f64, (name, took): (&str, f64)| {
         let usual = stream.stages_ms.get(name);
-        *begin += took;
+        *begin = frame.begins_ms.get(name).unwrap_or(begin) + took;
         Some(Row {
             name: name.into(),
-            class: usual.map_or("trouble wait".into(), |_| paint(name)),
+            class: usual.map_or("trouble wait".into(), |_| paint(name, stream)),
             left: percent_of(*begin - took, frame.total_ms),
             width: percent_of(took, frame.total_ms),
             took: time(took),
-            usual: usual.map(|it| format!("usually {}", time(it.p50))).unwrap_or_default(),
+            usual: frame
+                .usual_ms
+                .get(name)
+                .map(|it| format!("usually {}", time(*it)))
+                .unwrap_or_default(),
             blamed: name == cause,
         })
     };
@@ -116,7 +123,7 @@ impl Ranges {
         };
         let rows = stream.stages_ms.iter().map(|(name, it)| Range {
             name: name.clone(),
-            class: paint(name),
+            class: paint(name, stream),
             marks: [it.p50, it.p95, it.p99, it.max].map(place),
             median: time(it.p50),
         });
