@@ -1,7 +1,7 @@
 //! The task that runs beside a session's media.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use castflow_link::Side;
 use castflow_receiver::Receiver;
@@ -30,7 +30,10 @@ pub(crate) trait Media: Clone + Send + Sync + 'static {
     fn on_peer_ended(&self);
 
     /// The rate that this end's flow events get however congested the path is.
-    fn event_floor(&self) -> Option<Bitrate>;
+    fn event_floor(&self) -> Bitrate;
+
+    /// The media's round trip, which goes by the kernel's arrival times.
+    fn rtt(&self) -> Option<Duration>;
 }
 
 impl Media for Sender {
@@ -40,8 +43,13 @@ impl Media for Sender {
         self.close();
     }
 
-    fn event_floor(&self) -> Option<Bitrate> {
-        self.stats().capacity.map(|capacity| capacity.scaled(EVENT_SHARE))
+    fn event_floor(&self) -> Bitrate {
+        let stats = self.stats();
+        stats.capacity.unwrap_or(stats.pacing).scaled(EVENT_SHARE)
+    }
+
+    fn rtt(&self) -> Option<Duration> {
+        self.stats().rtt
     }
 }
 
@@ -52,8 +60,12 @@ impl Media for Receiver {
         self.finish();
     }
 
-    fn event_floor(&self) -> Option<Bitrate> {
-        None
+    fn event_floor(&self) -> Bitrate {
+        Bitrate::from_bps(0)
+    }
+
+    fn rtt(&self) -> Option<Duration> {
+        self.stats().rtt
     }
 }
 
@@ -77,7 +89,7 @@ impl<M: Media> Control<M> {
             connection: &self.connection,
             exchange: self.exchange.clone(),
             control: &send,
-            floor: &|| self.media.event_floor().unwrap_or(Bitrate::from_bps(0)),
+            floor: &|| self.media.event_floor(),
             is_congested: false.into(),
         };
         let streams = async {
@@ -112,7 +124,7 @@ impl<M: Media> Control<M> {
             match message {
                 ControlMessage::End => self.on_peer_ended(Ok(())),
                 ControlMessage::Restarting => self.on_peer_ended(Err(Error::Restarted)),
-                ControlMessage::Congested => events.is_congested.store(true, Ordering::Relaxed),
+                ControlMessage::Congested => events.on_congested(self.media.rtt()),
                 ControlMessage::Ping | ControlMessage::Unknown => {}
                 ControlMessage::Offer(_) | ControlMessage::Answer(_) => return Err(out_of_turn()),
             }

@@ -24,7 +24,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing_flow::Exchange;
 
-use self::rate::{EventRate, QueueMonitor};
+use self::rate::{EventRate, QueueMonitor, TARGET};
 use crate::ControlMessage;
 use crate::watchdog::PING_INTERVAL;
 
@@ -54,6 +54,14 @@ pub(crate) struct Events<'a> {
 }
 
 impl Events<'_> {
+    /// Takes the peer's report of a queue. A busy host also reads late, so the report is passed over
+    /// if the media's round trip, `rtt`, shows that there is none.
+    pub(crate) fn on_congested(&self, rtt: Option<Duration>) {
+        if rtt.is_none_or(|rtt| rtt > self.connection.min_rtt() + TARGET / 2) {
+            self.is_congested.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Takes the peer's events until it has no more, or breaks the format.
     pub(crate) async fn read(&self) -> Option<()> {
         let mut stream = self.connection.accept_uni().await.ok()?;
