@@ -40,7 +40,9 @@ fn one_call_records_every_receiver_under_its_address_with_no_subscriber() {
 
     let (folder, report) = (recording.folder().to_owned(), recording.finish().unwrap());
     assert_eq!(report.streams.len(), 2);
+    assert_ne!(report.streams[0].name, report.streams[1].name);
     for stream in &report.streams {
+        assert!(stream.name.starts_with("video 127.0.0.1:"), "{}", stream.name);
         assert_eq!((stream.frames.captured, stream.frames.played), (10, 10));
     }
     assert!(Recording::FILES.iter().all(|name| folder.join(name).is_file()));

@@ -161,6 +161,10 @@ fn invites_come_from_files_or_the_environment_and_each_receiver_gets_every_frame
     }
     from_environment.exits(0, "");
     from_files.exits(0, "");
+    for invite in [&one, &other] {
+        let video = from_files.report(&format!("video {}", invite.addresses[0]));
+        assert_eq!(video["frames"]["played"], 5);
+    }
 
     Running::start(Command::new(CASTFLOW).arg("send").env_remove("CASTFLOW_INVITE"))
         .exits(2, "--invite-file");
