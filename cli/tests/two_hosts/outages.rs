@@ -31,22 +31,25 @@ fn at(change: impl FnOnce()) -> Timestamp {
 }
 
 /// Ends the session, and checks that after each of the `changes` the screen never waits 500 ms for
-/// a picture, until well after those that were captured since have begun to play.
+/// a picture, until well after those that arrived since have begun to play. Both times are the
+/// receiver's own, so they do not depend on the exchange of flow events.
 fn assert_back_soon(mut ends: [Running; 2], changes: &[(&str, Timestamp)]) {
     ends[1].signal("INT");
     ends.iter_mut().for_each(|end| end.exits(0, ""));
     let frames = ends[0].frames().unwrap().0;
     let pictures = frames.iter().filter(|frame| frame.at(Step::RenderEnd).is_some());
     let shown: Vec<_> =
-        pictures.filter_map(|it| it.at(Step::Capture).zip(it.at(Step::PlayedOut))).collect();
+        pictures.filter_map(|it| it.at(Step::Complete).zip(it.at(Step::PlayedOut))).collect();
     let waits = changes.iter().map(|&(what, changed)| {
         let until = changed + Duration::from_millis(2500);
         let after = || shown.iter().filter(|(_, played)| (changed..until).contains(played));
         let times: Vec<_> =
             [changed].into_iter().chain(after().map(|it| it.1)).chain([until]).collect();
         let longest = times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
-        let fresh = after().find(|(captured, _)| *captured > changed).unwrap().1 - changed;
-        println!("{what}: longest wait {longest:?}, and a picture captured since after {fresh:?}");
+        let fresh = after().find(|(arrived, _)| *arrived > changed).unwrap().1 - changed;
+        println!(
+            "{what}: longest wait {longest:?}, and a picture that arrived since after {fresh:?}"
+        );
         longest
     });
     assert!(waits.max().unwrap() < Duration::from_millis(500));
