@@ -240,8 +240,8 @@ fn each_fault_gets_the_share_that_removing_it_saves() {
         not_first.len(),
         far_off.len()
     );
-    // The aim is 1 in 100. Time in which two stalls overlap is saved by removing neither.
-    assert!(not_first.len() * 40 <= runs && far_off.is_empty(), "{not_first:#?} {far_off:#?}");
+    // Other seeds do worse: time in which two stalls overlap is saved by removing neither.
+    assert!(not_first.len() * 100 <= runs && far_off.is_empty(), "{not_first:#?} {far_off:#?}");
 }
 
 #[test]

@@ -13,7 +13,7 @@ use self::event::EventBuilder;
 pub(crate) use self::spans::Span;
 use self::spans::SpanTracks;
 use self::tracks::StreamTracks;
-use super::proto::{ProcessDescriptor, TracePacket, TrackDescriptor};
+use super::proto::{ProcessDescriptor, TrackDescriptor};
 use super::{CLOCK_SAMPLE, EVENTS_LOST, FORMAT, ORIGIN, STREAM_INFO, TRACE_END, TRACE_START};
 use crate::event::nanos;
 use crate::{Annotation, Host, Overlay, Record, Side, StreamInfo, StreamKey, Timeline, Timestamp};
@@ -57,7 +57,8 @@ impl TraceWriter {
     pub(crate) fn begin(&mut self, at: Timestamp) {
         self.latest = self.latest.max(Some(at));
         if self.own_track.is_none() {
-            let place = Place { parent: self.process(self.recorder), name: "recording", rank: 0 };
+            let place =
+                Place { parent: self.process(self.recorder, None), name: "recording", rank: 0 };
             let track = self.own_track.insert(self.out.slice_track(place, "", at));
             let unix_offset = self.out.unix_offset;
             let start = self.out.instant(track, at).named(TRACE_START).number("format", FORMAT);
@@ -137,7 +138,7 @@ impl TraceWriter {
 
     pub(crate) fn span(&mut self, span: Span, annotations: &[Annotation]) {
         self.begin(self.latest.unwrap_or_else(Timestamp::now));
-        let process = self.process(self.recorder);
+        let process = self.process(self.recorder, None);
         self.spans.write(span, annotations, process, &mut self.out);
     }
 
@@ -149,9 +150,9 @@ impl TraceWriter {
         at: Timestamp,
         info: &StreamInfo,
     ) {
+        let parent = self.process(host, info.process.as_deref());
+        let name = info.name.as_deref().unwrap_or_default();
         self.begin(at);
-        let (parent, name) = (self.process(host), info.name.as_deref().unwrap_or_default());
-        info.process.iter().for_each(|name| self.name_process(host, name));
         let group = self.groups.entry((key, parent));
         let group = *group.or_insert_with(|| self.out.group(Place { parent, name, rank: 0 }));
         // Until the other end says where it runs, its events go beside this end's.
@@ -195,23 +196,15 @@ impl TraceWriter {
         }
     }
 
-    /// Perfetto shows the name of a track's last descriptor.
-    fn name_process(&mut self, host: Host, name: &str) {
-        let (uuid, pid) = self.processes[&host];
-        let process = Some(ProcessDescriptor { pid, name: name.into() });
-        let track = Some(Box::new(TrackDescriptor { uuid, process, ..Default::default() }));
-        self.out.packet(&TracePacket { sequence: uuid as u32, track, ..Default::default() });
-    }
-
-    /// The uuid of the host's process track.
-    fn process(&mut self, host: Host) -> u64 {
+    /// The uuid of the host's process track. Perfetto keeps the first `name` that it is given.
+    fn process(&mut self, host: Host, name: Option<&str>) -> u64 {
         if let Some(&(uuid, _)) = self.processes.get(&host) {
             return uuid;
         }
         // Perfetto merges processes that share a pid, as those of two hosts or containers may.
         let taken = |pid: &i32| *pid <= 0 || self.processes.values().any(|known| known.1 == *pid);
         let pid = (host.pid as i32 & 0x3fff_ffff..).find(|pid| !taken(pid)).unwrap_or_default();
-        let name = if host.id == self.recorder.id { "this host" } else { "peer" };
+        let name = name.unwrap_or(if host.id == self.recorder.id { "this host" } else { "peer" });
         let process = Some(ProcessDescriptor { pid, name: name.into() });
         let uuid = self.out.declare(TrackDescriptor { process, ..Default::default() });
         self.processes.insert(host, (uuid, pid));
