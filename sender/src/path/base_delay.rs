@@ -77,9 +77,8 @@ const STEADY: (Duration, usize) = (Duration::from_millis(2), 6);
 const JITTER: RangeInclusive<Duration> = Duration::from_millis(18)..=Duration::from_millis(65);
 const MAX_QUEUE_SWING: Duration = Duration::from_millis(100);
 
-/// Feedback is overdue at this share of its longest usual lateness, within these bounds. The least
-/// is a little over the time for which a receiver may hold it back.
-const LATENESS_SHARE: f64 = 0.7;
+/// The bounds of how late feedback may be. The least is a little over the time for which a receiver
+/// may hold it back.
 const FEEDBACK_SLACK: RangeInclusive<Duration> =
     Duration::from_millis(25)..=Duration::from_millis(70);
 
@@ -123,7 +122,8 @@ impl BaseDelay {
         wait
     }
 
-    /// Takes the wait of a train's head, and when the oldest packet that is heard of `now` was sent.
+    /// Takes the wait of a train's head, and when the oldest packet that is heard of `now` was sent,
+    /// plus the time for which the receiver may have held its feedback back.
     pub(super) fn add_swings(
         &mut self,
         now: Timestamp,
@@ -137,8 +137,7 @@ impl BaseDelay {
 
     /// How much later than a round trip feedback may come, with nothing wrong.
     pub(super) fn feedback_slack(&self) -> Duration {
-        let usual = self.feedback_delays.get().mul_f64(LATENESS_SHARE);
-        usual.clamp(*FEEDBACK_SLACK.start(), *FEEDBACK_SLACK.end())
+        self.feedback_delays.get().clamp(*FEEDBACK_SLACK.start(), *FEEDBACK_SLACK.end())
     }
 
     /// The wait that trains' heads meet again and again, whatever the sender does.

@@ -20,8 +20,10 @@ const MEMORY: Duration = Duration::from_secs(8);
 const SIGNIFICANT_RUNS: f64 = 6.0;
 const TOLERATED_RUNS_PER_PACKET: f64 = 0.002;
 
-/// Loss that is this much above the usual, and of this many packets, feeds on its own repairs.
-const HEAVY: (f64, f64) = (0.1, 12.0);
+/// Loss that is this much above the usual, at the first cut and at the second, feeds on its own
+/// repairs. A burst of random loss can look so, unless it is of this many packets too.
+const HEAVY_SHARES: [f64; 2] = [0.25, 0.1];
+const HEAVY_PACKETS: f64 = 12.0;
 
 /// No working path usually loses more than this.
 const MAX_USUAL: f64 = 0.25;
@@ -120,10 +122,10 @@ impl Episode {
         (self.tally, self.bytes) = (self.tally + report.tally, self.bytes + report.bytes);
     }
 
-    fn is_heavy(&self, usual: Tally) -> bool {
+    fn is_heavy(&self, usual: Tally, earlier_cuts: usize) -> bool {
         let usual = usual.share().min(MAX_USUAL);
-        self.tally.exact_share() > usual + HEAVY.0
-            && self.tally.lost - 1.5 * usual * self.tally.packets > HEAVY.1
+        self.tally.exact_share() > usual + HEAVY_SHARES[earlier_cuts]
+            && self.tally.lost - 1.5 * usual * self.tally.packets > HEAVY_PACKETS
     }
 }
 
@@ -203,7 +205,7 @@ impl Loss {
 
     fn cut(&mut self, now: Timestamp, test: Test, report: &LossReport) {
         let Episode { began, tally, bytes } = self.episode;
-        let is_heavy = self.episode.is_heavy(self.random);
+        let is_heavy = self.episode.is_heavy(self.random, test.earlier_cuts);
         let arrived = bytes as f64 * (1.0 - tally.exact_share()).max(DEEPEST_CUT);
         let delivered = match is_heavy && report.sent > began {
             true => Some(Bitrate::of(arrived as usize, report.sent - began)),

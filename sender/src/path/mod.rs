@@ -40,8 +40,6 @@ pub(crate) struct Path {
     pub(crate) datagram_size: DatagramSize,
     /// What a datagram takes of a link besides its own bytes.
     pub(crate) overhead: usize,
-    /// How long the receiver may hold its feedback back.
-    pub(crate) ack_delay: Duration,
     /// Whether the receiver's reports count packets, as those of a stock receiver should.
     pub(crate) counts_packets: bool,
     /// As of the latest call that knew the time.
@@ -56,13 +54,12 @@ impl Path {
         sizes: RangeInclusive<usize>,
         ack_delay: Duration,
     ) -> Self {
-        let rate = RateControl::new(now, offered);
+        let rate = RateControl::new(now, offered, ack_delay);
         Self {
             round_trip: RoundTrip::default(),
             pacer: Pacer::new(rate.pacing(now)),
             forecast: rate.forecast(now, 0),
             rate,
-            ack_delay,
             counts_packets: false,
             // A link that wraps datagrams offers that much less than the safe size.
             overhead: HEADERS + SAFE_DATAGRAM.saturating_sub(*sizes.start()),

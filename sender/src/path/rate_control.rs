@@ -63,6 +63,8 @@ pub(crate) struct Forecast {
 #[derive(Debug)]
 pub(crate) struct RateControl {
     offered: Bitrate,
+    /// How long the receiver may hold its feedback back.
+    pub(crate) ack_delay: Duration,
     in_flight: InFlight,
     base: BaseDelay,
     capacity: Capacity,
@@ -79,9 +81,10 @@ pub(crate) struct RateControl {
 }
 
 impl RateControl {
-    pub(super) fn new(now: Timestamp, offered: Bitrate) -> Self {
+    pub(super) fn new(now: Timestamp, offered: Bitrate, ack_delay: Duration) -> Self {
         Self {
             offered,
+            ack_delay,
             in_flight: InFlight::default(),
             base: BaseDelay::default(),
             capacity: Capacity::default(),
@@ -125,7 +128,11 @@ impl RateControl {
         let oldest = self.in_flight.oldest();
         let Some(segment) = self.in_flight.acknowledge(mark) else { return false };
         let wait = self.base.add(now, segment.sent, arrived);
-        self.base.add_swings(now, segment.train.map(|_| wait), oldest);
+        self.base.add_swings(
+            now,
+            segment.train.map(|_| wait),
+            oldest.map(|it| it + self.ack_delay),
+        );
         self.depth.on_wait(now, wait);
 
         let packets = segment.packets.max(1) as f64;

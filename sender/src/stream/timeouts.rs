@@ -79,7 +79,7 @@ impl Timeouts {
         let expiry = |frame: &'a Outgoing| {
             let due = (frame.captured.min(frame.enqueued) + delay).max(frame.enqueued);
             if !self.is_video {
-                let timeout = timeout + path.ack_delay;
+                let timeout = timeout + path.rate.ack_delay;
                 return ((due + timeout).max(frame.enqueued + 2 * timeout + AUDIO_GRACE), frame);
             }
             // A key frame that is slow to send is still quicker than the next would be.
@@ -94,7 +94,7 @@ impl Timeouts {
 
     /// Notes that `frame` has timed out.
     pub(super) fn on_expired(&mut self, now: Timestamp, frame: &Outgoing, path: &Path) {
-        let timeout = path.round_trip.timeout() + path.ack_delay;
+        let timeout = path.round_trip.timeout() + path.rate.ack_delay;
         let since = frame.sent_until().unwrap_or(frame.enqueued);
         if self.heard_at + 2 * timeout < now && self.heard_at <= since + timeout {
             self.silent_since.get_or_insert(now);
@@ -105,7 +105,7 @@ impl Timeouts {
     /// acknowledgement was. This is when to make it say what it has, if nothing is sent before.
     pub(super) fn next_probe(&self, window: &Window, path: &Path) -> Option<Timestamp> {
         let unanswered = window.in_flight() > 0 || self.is_silent() || window.is_exhausted();
-        let timeout = path.round_trip.timeout() + path.ack_delay;
+        let timeout = path.round_trip.timeout() + path.rate.ack_delay;
         let wait = (timeout * (1 << self.probes.min(8))).min(PROBE_INTERVAL.max(timeout));
         let at = self.sent_at + if self.is_silent() { PROBE_INTERVAL } else { wait };
         let given_up = self.silent_since.is_some_and(|since| at > since + PROBE_FOR);
