@@ -207,7 +207,7 @@ fn dropped_share(rig: &mut Rig, hop: &Bottleneck, span: Duration) -> f64 {
 
 #[test]
 fn a_policer_or_a_shallow_queue_is_not_overrun() {
-    let policer = |mbit, bucket| (mbit, Bottleneck::with_token_bucket(mbit * MBIT, bucket, 0 * MS));
+    let policer = |mbit, bucket| (mbit, Bottleneck::with_token_bucket(mbit * MBIT, bucket, Duration::ZERO));
     for plain in [false, true] {
         let shallow = (3, Bottleneck::with_packet_queue(3 * MBIT, 4));
         for (mbit, hop) in [policer(5, 64_000), policer(2, 16_000), policer(12, 500_000), shallow] {
@@ -264,7 +264,7 @@ fn feedback_fits_a_return_path_of_64_kbit() {
         let (kbps, used) =
             (back.stats().bytes * 8 / 20_000, goodput(&rig, 5..19) / (20 * MBIT) as f64);
         println!("{loss} lost: {kbps} kbit/s of feedback, queued for {longest:?}, {used:.2} used");
-        assert!(kbps < 48 && longest < Some(120 * MS) && used > 0.55, "{kbps} {longest:?} {used}");
+        assert!(kbps < 42 && longest < Some(120 * MS) && used > 0.55, "{kbps} {longest:?} {used}");
     }
 }
 

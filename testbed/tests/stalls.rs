@@ -77,7 +77,7 @@ fn a_frame_that_was_encoded_before_the_stall_showed_is_still_taken() {
     net.run_for(SECOND);
     net.change(|network| network.loss = 1.0);
     send(&mut net, Dependency::Previous).unwrap();
-    net.run_for(300 * MS);
+    net.run_for(400 * MS);
     assert_eq!(net.sender.machine.admission(0, Dependency::Previous), Err(Refusal::Congested));
     assert_eq!(send(&mut net, Dependency::Previous), Ok(FrameId::new(2)));
 }

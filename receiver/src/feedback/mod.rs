@@ -15,8 +15,8 @@ use self::arrivals::{ArrivalLog, micros};
 use crate::playout::Playout;
 use crate::stream::{Stream, Urgency};
 
-/// Three quarters of a 64 kbit/s return path. The control channel needs the rest.
-const BUDGET: Bitrate = Bitrate::from_bps(48_000);
+/// Two thirds of a 64 kbit/s return path. Link headers and the control channel need the rest.
+const BUDGET: Bitrate = Bitrate::from_bps(42_000);
 
 /// What IP, UDP and authentication add to a datagram.
 const OVERHEAD: usize = 52;

@@ -62,6 +62,8 @@ pub(super) struct Segment {
     pub(super) sent: Timestamp,
     pub(super) bytes: usize,
     pub(super) packets: usize,
+    /// The size of its largest packet.
+    pub(super) largest: usize,
     /// If the sender paused within it: when it last began again, and the bytes from there on.
     pub(super) train: Option<(Timestamp, usize)>,
 }
@@ -93,7 +95,7 @@ impl InFlight {
         let found = |(index, burst): (usize, &Burst)| Some((index, burst.count_through(mark)?));
         let (index, count) = self.bursts.iter().enumerate().find_map(found)?;
         let last = self.bursts[index].split_off(count);
-        let mut segment = Segment { sent: last.at, bytes: 0, packets: 0, train: None };
+        let mut segment = Segment { sent: last.at, bytes: 0, packets: 0, largest: 0, train: None };
         for burst in self.bursts.drain(..index).chain([last]) {
             if burst.opens_train {
                 segment.train = Some((burst.at, 0));
@@ -102,6 +104,7 @@ impl InFlight {
             segment.bytes += burst.bytes;
             if matches!(burst.first, Mark::Packet { .. }) {
                 segment.packets += usize::from(burst.count);
+                segment.largest = segment.largest.max(burst.bytes / usize::from(burst.count));
             }
         }
         self.bursts.pop_front_if(|rest| rest.count == 0);

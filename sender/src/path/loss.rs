@@ -25,14 +25,14 @@ const TOLERATED_RUNS_PER_PACKET: f64 = 0.002;
 const HEAVY_SHARES: [f64; 2] = [0.25, 0.1];
 const HEAVY_PACKETS: f64 = 12.0;
 
-/// No working path usually loses more than this.
-const MAX_USUAL: f64 = 0.25;
+/// No working path loses more than this by chance.
+const MAX_RANDOM: f64 = 0.35;
 
 /// A verdict of random loss above this share is tested again this often, in case it was wrong.
 const RETEST: (f64, Duration) = (0.02, Duration::from_secs(10));
 
 /// Each cut is to this share of what was delivered. The second is deeper, in case a policer's
-/// bucket flattered the first. Loss that outlasts both is random.
+/// bucket flattered the first. Loss that outlasts both is random, if it can be.
 const CUTS: [f64; 2] = [1.0, 0.85];
 
 /// No cut is to less than this share of what was sent,
@@ -40,6 +40,9 @@ const DEEPEST_CUT: f64 = 0.25;
 
 /// and a path that still loses this share after one is broken, not slow.
 const BROKEN: f64 = 0.85;
+
+/// Below this, sound and reports alone would exceed a limit.
+const LOWEST: Bitrate = Bitrate::from_bps(100_000);
 
 /// How long an encoder takes to follow a cut in the advice.
 const ENCODER_LAG: Duration = Duration::from_millis(200);
@@ -96,8 +99,9 @@ impl Add for Tally {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct LossReport {
     pub(super) tally: Tally,
-    /// What those packets took of the link, and when the last of them was sent.
+    /// The bytes of those packets, those that arrived, and when the last packet was sent.
     pub(super) bytes: usize,
+    pub(super) arrived: usize,
     pub(super) sent: Timestamp,
     /// Whether a full queue or an outage accounts for the loss. Delay then steers the rate.
     pub(super) is_explained: bool,
@@ -111,21 +115,27 @@ struct Episode {
     began: Timestamp,
     tally: Tally,
     bytes: usize,
+    arrived: usize,
 }
 
 impl Episode {
     fn from(began: Timestamp) -> Self {
-        Self { began, tally: Tally::default(), bytes: 0 }
+        Self { began, tally: Tally::default(), bytes: 0, arrived: 0 }
     }
 
     fn add(&mut self, report: &LossReport) {
         (self.tally, self.bytes) = (self.tally + report.tally, self.bytes + report.bytes);
+        self.arrived += report.arrived;
     }
 
     fn is_heavy(&self, usual: Tally, earlier_cuts: usize) -> bool {
-        let usual = usual.share().min(MAX_USUAL);
-        self.tally.exact_share() > usual + HEAVY_SHARES[earlier_cuts]
-            && self.tally.lost - 1.5 * usual * self.tally.packets > HEAVY_PACKETS
+        let share = (usual.share() + HEAVY_SHARES[earlier_cuts]).min(MAX_RANDOM);
+        self.exceeds(share)
+    }
+
+    /// Whether it lost more than `share`, and too many packets for that to be one burst.
+    fn exceeds(&self, share: f64) -> bool {
+        self.tally.exact_share() > share && self.tally.lost > HEAVY_PACKETS
     }
 }
 
@@ -194,21 +204,23 @@ impl Loss {
         let usual = self.random.runs_per_packet();
         let excess = runs - (2.0 * usual + TOLERATED_RUNS_PER_PACKET) * packets;
         let test = |before| Test { before, earlier_cuts: 0, earlier_limit: self.limit };
-        if excess >= SIGNIFICANT_RUNS {
+        if excess >= SIGNIFICANT_RUNS
+            || (runs >= SIGNIFICANT_RUNS && self.episode.exceeds(MAX_RANDOM))
+        {
             self.cut(now, test(self.episode.tally), report);
         } else if self.random.share() > RETEST.0 && now - self.tested_at > RETEST.1 {
             self.cut(now, test(self.random), report);
-        } else if excess <= 0.0 {
+        } else if excess <= 0.0 && self.episode.tally.exact_share() <= MAX_RANDOM {
             self.put_down_to_chance(report.sent);
         }
     }
 
     fn cut(&mut self, now: Timestamp, test: Test, report: &LossReport) {
-        let Episode { began, tally, bytes } = self.episode;
+        let Episode { began, bytes, arrived, .. } = self.episode;
         let is_heavy = self.episode.is_heavy(self.random, test.earlier_cuts);
-        let arrived = bytes as f64 * (1.0 - tally.exact_share()).max(DEEPEST_CUT);
+        let arrived = arrived.max((bytes as f64 * DEEPEST_CUT) as usize);
         let delivered = match is_heavy && report.sent > began {
-            true => Some(Bitrate::of(arrived as usize, report.sent - began)),
+            true => Some(Bitrate::of(arrived, report.sent - began)),
             false => report.delivered,
         };
         self.tested_at = now;
@@ -219,7 +231,7 @@ impl Loss {
         let doubling =
             if test.earlier_limit.is_some_and(is_near) { DOUBLING.1 } else { DOUBLING.0 };
         let (rate, is_paced) =
-            (delivered.scaled(CUTS[test.earlier_cuts]), is_heavy || self.is_paced());
+            (delivered.scaled(CUTS[test.earlier_cuts]).max(LOWEST), is_heavy || self.is_paced());
         self.limit = Some(Limit { rate, since: now, doubling, is_paced });
         self.episode = Episode::from(if is_paced { now } else { now + ENCODER_LAG });
         self.test = Some(test);
@@ -246,6 +258,8 @@ impl Loss {
             self.put_down_to_chance(report.sent);
         } else if test.earlier_cuts + 1 < CUTS.len() {
             self.cut(now, Test { earlier_cuts: test.earlier_cuts + 1, ..test }, report);
+        } else if self.episode.tally.exact_share() > MAX_RANDOM {
+            self.cut(now, test, report);
         } else {
             self.end_test(test, report.sent);
         }
@@ -254,7 +268,7 @@ impl Loss {
     /// Ends a `test` that has found no limit.
     fn end_test(&mut self, test: Test, until: Timestamp) {
         self.limit = test.earlier_limit;
-        if self.test.is_some() {
+        if self.test.is_some() && test.before.exact_share() <= MAX_RANDOM {
             self.episode.tally = self.episode.tally + test.before;
         }
         self.put_down_to_chance(until);

@@ -58,6 +58,8 @@ pub(crate) struct Forecast {
     pub(crate) steady: Bitrate,
     /// How long it would wait behind what has been enqueued, here and on the path.
     pub(crate) wait: Duration,
+    /// For how long the link seems to have delivered nothing.
+    pub(crate) silence: Duration,
 }
 
 #[derive(Debug)]
@@ -135,11 +137,12 @@ impl RateControl {
         );
         self.depth.on_wait(now, wait);
 
-        let packets = segment.packets.max(1) as f64;
-        let lost = self.unplaced.min(packets - 1.0);
+        // A policer lets small packets through, so the lost ones are taken to be large.
+        let lost = self.unplaced.min(segment.packets.saturating_sub(1) as f64);
         self.unplaced -= lost;
+        let share = (1.0 - lost * segment.largest as f64 / segment.bytes.max(1) as f64).max(0.0);
         let delivery = Delivery { sent: segment.sent, arrived, wait };
-        self.capacity.add(segment, 1.0 - lost / packets, delivery, &self.base);
+        self.capacity.add(segment, share, delivery, &self.base);
         let delivered = self.capacity.delivered();
         let goal = match self.capacity.get() {
             Some(capacity) => capacity.scaled(self.share()),
@@ -154,6 +157,7 @@ impl RateControl {
         let covered = self.covered.get_or_insert_default();
         covered.tally.packets += segment.packets as f64;
         (covered.bytes, covered.sent) = (covered.bytes + segment.bytes, segment.sent);
+        covered.arrived += (segment.bytes as f64 * share) as usize;
         covered.is_explained |= is_explained;
         true
     }
@@ -170,7 +174,7 @@ impl RateControl {
             self.depth.on_overflow(now, self.wait());
         }
         let allowed = self.steady(now).min(self.offered);
-        let delivered = self.capacity.delivered().filter(|&rate| rate > allowed.scaled(0.5));
+        let delivered = self.capacity.delivered().filter(|&rate| rate > allowed.scaled(0.25));
         self.loss.add(now, LossReport { tally, delivered, ..covered });
     }
 
@@ -198,14 +202,13 @@ impl RateControl {
         }
         let halvings = silence.div_duration_f64(STALL_HALF_LIFE).min(10.0);
         let rate = self.pacing(now).scaled((-halvings).exp2());
-        // However fast the link, a stall is likely to go on for as long as it has lasted.
-        let wait = (self.in_flight.backlog(now, free, rate) + rate.time_for(unsent)).max(silence);
+        let wait = self.in_flight.backlog(now, free, rate) + rate.time_for(unsent);
 
         let stalled = self.capacity.after(silence).map(|capacity| capacity.scaled(self.share()));
         let queue = wait.saturating_sub(self.base.jitter());
         let share = 1.0 - queue.div_duration_f64(DRAIN + self.round_trip());
         let budget = stalled.map_or(steady, |it| it.min(steady)).scaled(share.max(LEAST_SHARE));
-        Forecast { budget, steady, wait }
+        Forecast { budget, steady, wait, silence }
     }
 
     /// How many more bytes may be put in flight. An embedder that ignores advice can double what

@@ -107,8 +107,7 @@ impl Stream {
     pub(crate) fn admission(&self, dependency: Dependency, path: &Path) -> Result<(), Refusal> {
         self.room_for(dependency)?;
         // A picture that would miss its time only makes the next ones later. Sound is small.
-        let slack = self.delay.slack(path.rate.round_trip());
-        match self.is_video() && path.forecast.wait > slack {
+        match self.is_video() && self.delay.is_missed(path.forecast, path.rate.round_trip()) {
             true => Err(Refusal::Congested),
             false => Ok(()),
         }
@@ -158,9 +157,7 @@ impl Stream {
             self.reports.request();
         }
         if frame.dependency == Dependency::Key && !self.extended && self.is_video() {
-            // libcast cannot skip to a key frame without packet 0 of every frame before it.
-            let cancelled = self.window.iter_mut().filter(|it| it.fate == Some(Fate::Cancelled));
-            cancelled.for_each(|frame| self.queue.resend(frame, 0..1));
+            self.queue.resend_cancelled_heads(&mut self.window);
         }
         if let Some(log) = &mut self.device_log {
             log.expect(id, rtp_time, layout.packets);

@@ -2,6 +2,8 @@ use std::time::Duration;
 
 use castflow_wire::PlayoutDelay;
 
+use crate::path::Forecast;
+
 /// A picture is skipped only if it would wait for longer than this.
 const MIN_SLACK: Duration = Duration::from_millis(80);
 
@@ -40,11 +42,16 @@ impl KnownDelay {
         }
     }
 
-    /// The longest that a picture may wait in queues and still be worth encoding. Of a fixed delay
-    /// that is half, which leaves time for the codecs and for a repair.
-    pub(super) fn slack(&self, round_trip: Duration) -> Duration {
+    /// Whether a picture is not worth encoding, given the `forecast`. Of a fixed delay it may wait
+    /// for half, which leaves time for the codecs and for a repair. Where a stall builds no queue to
+    /// speak of, skipping gains little, and lost feedback is as likely.
+    pub(super) fn is_missed(&self, forecast: Forecast, round_trip: Duration) -> bool {
         let left = self.longest().saturating_sub(round_trip / 2);
-        (if self.is_fixed { left / 2 } else { left.min(MAX_AUTO_SLACK) }).max(MIN_SLACK)
+        let (wait, silence) = match self.is_fixed {
+            true => (left / 2, left * 3 / 2),
+            false => (left.min(MAX_AUTO_SLACK), left.min(MAX_AUTO_SLACK)),
+        };
+        forecast.wait > wait.max(MIN_SLACK) || forecast.silence > silence.max(MIN_SLACK)
     }
 
     /// The longest that a frame may have until it plays.

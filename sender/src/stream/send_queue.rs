@@ -80,6 +80,12 @@ impl SendQueue {
         }
     }
 
+    /// libcast cannot skip to a key frame without packet 0 of every frame before it.
+    pub(super) fn resend_cancelled_heads(&mut self, window: &mut Window) {
+        let cancelled = window.iter_mut().filter(|frame| frame.fate == Some(Fate::Cancelled));
+        cancelled.for_each(|frame| self.resend(frame, 0..1));
+    }
+
     /// Fills `batch` with packets of one frame, up to `allowance` bytes and one packet.
     pub(super) fn write(
         &mut self,

@@ -32,6 +32,9 @@ const PROBE_FOR: Duration = Duration::from_secs(60);
 /// The most packets that are resent on a guess.
 const MAX_BLIND_RESEND: usize = 128;
 
+/// How often the frame that took the last id is sent again whole.
+const LAST_ID_RETRY: Duration = Duration::from_millis(500);
+
 /// The least that it waits before it guesses.
 const MIN_WAIT: Duration = Duration::from_millis(10);
 
@@ -122,6 +125,25 @@ impl Timeouts {
     ) -> bool {
         (self.probes, self.sent_at) = (self.probes + 1, now);
         let is_first = self.probes == 1 && !path.rate.is_congested();
+        // With no id left only the last frame can move the checkpoint, and a stock receiver's
+        // requests may never get that far.
+        let is_stuck = |frame: &Outgoing| {
+            let tried = frame.sent.first().map_or(frame.enqueued, |head| head.at);
+            frame.fate == Some(Fate::Cancelled)
+                && now - tried >= LAST_ID_RETRY
+                && tried < path.rate.heard_through()
+        };
+        if self.resends_blindly
+            && window.is_exhausted()
+            && window.iter().next_back().is_some_and(is_stuck)
+        {
+            queue.resend_cancelled_heads(window);
+            window
+                .iter_mut()
+                .next_back()
+                .into_iter()
+                .for_each(|last| queue.resend(last, 0..last.held_packets()));
+        }
         let newest = window.iter_mut().rfind(|frame| frame.fate != Some(Fate::Acked));
         if let Some(frame) = newest.filter(|frame| is_first || is_overtaken(frame, path)) {
             let last = frame.sent.len().min(frame.held_packets()).saturating_sub(1);
