@@ -207,7 +207,8 @@ fn dropped_share(rig: &mut Rig, hop: &Bottleneck, span: Duration) -> f64 {
 
 #[test]
 fn a_policer_or_a_shallow_queue_is_not_overrun() {
-    let policer = |mbit, bucket| (mbit, Bottleneck::with_token_bucket(mbit * MBIT, bucket, Duration::ZERO));
+    let policer =
+        |mbit, bucket| (mbit, Bottleneck::with_token_bucket(mbit * MBIT, bucket, Duration::ZERO));
     for plain in [false, true] {
         let shallow = (3, Bottleneck::with_packet_queue(3 * MBIT, 4));
         for (mbit, hop) in [policer(5, 64_000), policer(2, 16_000), policer(12, 500_000), shallow] {

@@ -187,7 +187,8 @@ mod tests {
         let mut base = BaseDelay::default();
         for tick in 0..6000 {
             let sent = Timestamp::default() + 10 * MS * tick;
-            let arrived = sent + 10 * MS + if tick > 500 { extra(tick / 100) } else { Duration::ZERO };
+            let arrived =
+                sent + 10 * MS + if tick > 500 { extra(tick / 100) } else { Duration::ZERO };
             base.add(arrived + 10 * MS, sent, arrived.shifted(1 << 40));
         }
         base.standing_queue()
