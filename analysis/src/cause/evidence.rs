@@ -23,6 +23,8 @@ pub(super) enum Loss {
     Stuck { waited: f64 },
     /// The sender had no room for it.
     NoRoom { waited: f64 },
+    /// It kept the path full for this much longer than usual.
+    FilledPath { took: f64 },
     /// Its acknowledgement took longer than usual.
     Unacknowledged { took: f64, usual: f64 },
     /// It arrived later than usual for its deadline.
@@ -56,7 +58,7 @@ impl Loss {
             Self::ArrivedLate { by: it }
             | Self::CameLate { gap: it }
             | Self::NotSent { gap: it } => it,
-            Self::Overloaded { usual, .. } => usual,
+            Self::Overloaded { usual: it, .. } | Self::FilledPath { took: it } => it,
             _ => 0.0,
         }
     }
@@ -110,6 +112,7 @@ impl Fault {
             Loss::NoRoom { waited } => {
                 format!("{frame} waited {} for room on the path", time(waited))
             }
+            Loss::FilledPath { took } => format!("{frame} filled the path for {}", time(took)),
             Loss::Unacknowledged { took, usual } => {
                 format!("feedback on {frame} took {}, usually {}", time(took), time(usual))
             }

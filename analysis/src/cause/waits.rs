@@ -277,7 +277,8 @@ impl Waits {
         let adapts = postponed.is_some()
             || matches!(spent.step, Step::Enqueued | Step::Sent | Step::SentEnd);
         let is_recent = |it: &&Stall| {
-            let answers = postponed.is_some() || Some(it.stage) == case.path();
+            let answers =
+                postponed.is_some() || (Some(it.stage) == case.path() && it.late.total() >= lost);
             answers && spent.begin - it.during.end < AFTERMATH && 4.0 * it.late.total() >= lost
         };
         let recent = self
@@ -371,13 +372,26 @@ impl Waits {
     pub(super) fn why_unshown(&mut self, case: Case<'_>, late: Lateness) -> Lateness {
         let own = |cause| case.own(cause, Loss::Unshown, 1.0);
         let (at, last) = (case.frame.end(), case.journey.furthest(case.stages));
-        let on_path = |it: &&Stall| Some(it.stage) == case.path() && at - it.during.end < AFTERMATH;
+        let on_path = |it: &&Stall| {
+            case.stages[it.stage].role == Role::Travel && at - it.during.end < AFTERMATH
+        };
         let path = self
             .stalls
             .iter()
             .filter(on_path)
             .max_by(|a, b| a.late.total().total_cmp(&b.late.total()));
-        let path = path.map(|stall| stall.late.clone());
+        let path = path.and_then(|stall| {
+            let fault = &stall.late.ranked().into_iter().next()?.fault;
+            // A frame that was long in being sent has filled the path for those behind it.
+            let filled = Loss::FilledPath { took: stall.late.total() };
+            Some(match fault.cause == stage_of(Step::SentEnd) {
+                true => Lateness::of(
+                    Fault::new(case.path_name(), filled, &fault.frame, case.stages),
+                    1.0,
+                ),
+                false => stall.late.clone(),
+            })
+        });
         let why = match case.frame.drop_reason {
             Some(DropReason::ReferenceLost | DropReason::KeyFrameNeeded)
                 if !self.lost_reference.is_empty() =>
