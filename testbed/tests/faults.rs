@@ -102,8 +102,9 @@ fn ride_out(scenario: Scenario) -> Rig {
 
 #[test]
 fn the_stream_recovers_from_any_mix_of_faults() {
-    // With 3214, the sound's parity could take all that the pacer allows.
-    for seed in seeds(150).chain([3214]).map(Seed) {
+    // With 3214, the sound's parity could take all that the pacer allows. With 347, a stock
+    // receiver's silence during a long frame could pass for a stall.
+    for seed in seeds(150).chain([347, 3214]).map(Seed) {
         let scenario = foul_weather(seed.0);
         let expected = 2.0 * scenario.fps.hz();
         let rig = ride_out(scenario);

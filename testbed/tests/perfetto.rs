@@ -83,7 +83,7 @@ fn every_played_frame_is_one_chain_and_its_latencies_are_the_reports() {
     assert_eq!(played, [format!("audio {audio}"), format!("video {video}")]);
     assert_eq!(capture, ["1"], "capture is back-dated");
     assert_eq!(hosts, ["receiver this host", "sender peer"]);
-    for name in ["rtt_ms", "frames_in_flight", "bitrate_kbps", "buffer_depth_frames"] {
+    for name in ["rtt_ms", "unacked_frames", "bitrate_kbps", "buffer_depth_frames"] {
         assert!(counters.contains(&name.into()), "{counters:?}");
     }
     assert!(delayed.contains(&"delayed by decode".into()), "{delayed:?}");

@@ -145,6 +145,11 @@ impl BaseDelay {
         self.head_waits.get()
     }
 
+    /// Whether packets meet more than the least jitter again and again.
+    pub(super) fn is_jittery(&self) -> bool {
+        self.recurring_wait() > *JITTER.start()
+    }
+
     /// The wait that says nothing of our own load.
     pub(super) fn jitter(&self) -> Duration {
         let own = self.recurring_wait().clamp(*JITTER.start(), *JITTER.end());

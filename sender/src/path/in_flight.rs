@@ -28,6 +28,8 @@ struct Burst {
     at: Timestamp,
     /// Whether the sender had paused before it, so that it is the head of a packet train.
     opens_train: bool,
+    /// Whether the receiver answers it promptly.
+    elicits_feedback: bool,
 }
 
 impl Burst {
@@ -81,8 +83,20 @@ impl InFlight {
             self.bytes -= self.bursts.pop_front().map_or(0, |oldest| oldest.bytes);
         }
         let opens_train = !std::mem::replace(&mut self.in_train, true);
-        self.bursts.push_back(Burst { first, count, bytes, at, opens_train });
+        self.bursts.push_back(Burst {
+            first,
+            count,
+            bytes,
+            at,
+            opens_train,
+            elicits_feedback: false,
+        });
         self.bytes += bytes;
+    }
+
+    /// Notes that the receiver will answer what has just been sent.
+    pub(super) fn expect_feedback(&mut self) {
+        self.bursts.back_mut().into_iter().for_each(|burst| burst.elicits_feedback = true);
     }
 
     /// Notes that the sender has stopped for some other reason than its pacer.
@@ -122,9 +136,9 @@ impl InFlight {
         self.bytes
     }
 
-    /// When the oldest RTP packet was sent. A report alone calls for no prompt answer.
+    /// When the oldest packet was sent that calls for a prompt answer.
     pub(super) fn oldest(&self) -> Option<Timestamp> {
-        self.bursts.iter().find(|it| matches!(it.first, Mark::Packet { .. })).map(|it| it.at)
+        self.bursts.iter().find(|burst| burst.elicits_feedback).map(|it| it.at)
     }
 
     /// The time that it all keeps a link of this `rate` busy past `now`, if that is `free` of

@@ -29,7 +29,7 @@ const HEAVY_PACKETS: f64 = 12.0;
 const MAX_RANDOM: f64 = 0.35;
 
 /// A verdict of random loss above this share is tested again this often, in case it was wrong.
-const RETEST: (f64, Duration) = (0.02, Duration::from_secs(10));
+const RETEST: (f64, Duration) = (0.02, Duration::from_secs(30));
 
 /// Each cut is to this share of what was delivered. The second is deeper, in case a policer's
 /// bucket flattered the first. Loss that outlasts both is random, if it can be.

@@ -104,6 +104,11 @@ impl RateControl {
         self.in_flight.on_sent(now, first, count, bytes);
     }
 
+    /// Notes that the receiver will answer what has just been sent.
+    pub(crate) fn expect_feedback(&mut self) {
+        self.in_flight.expect_feedback();
+    }
+
     /// Notes that the sender has stopped for some other reason than its pacer.
     pub(crate) fn on_pause(&mut self) {
         self.in_flight.pause();
@@ -174,7 +179,7 @@ impl RateControl {
             self.depth.on_overflow(now, self.wait());
         }
         let allowed = self.steady(now).min(self.offered);
-        let delivered = self.capacity.delivered().filter(|&rate| rate > allowed.scaled(0.25));
+        let delivered = self.capacity.delivered().filter(|&rate| rate > allowed.scaled(0.5));
         self.loss.add(now, LossReport { tally, delivered, ..covered });
     }
 
@@ -203,6 +208,8 @@ impl RateControl {
         let halvings = silence.div_duration_f64(STALL_HALF_LIFE).min(10.0);
         let rate = self.pacing(now).scaled((-halvings).exp2());
         let wait = self.in_flight.backlog(now, free, rate) + rate.time_for(unsent);
+        // Until the link has been measured, its rate says nothing of how long a queue will take.
+        let wait = if self.capacity.get().is_some() { wait } else { wait.max(silence) };
 
         let stalled = self.capacity.after(silence).map(|capacity| capacity.scaled(self.share()));
         let queue = wait.saturating_sub(self.base.jitter());
@@ -267,6 +274,10 @@ impl RateControl {
 
     fn wait(&self) -> Duration {
         self.capacity.latest.map_or(Duration::ZERO, |latest| latest.wait)
+    }
+
+    pub(crate) fn is_jittery(&self) -> bool {
+        self.base.is_jittery()
     }
 
     pub(crate) fn has_long_queue(&self) -> bool {

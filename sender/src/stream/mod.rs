@@ -344,13 +344,7 @@ impl Stream {
     pub(crate) fn transmit(&mut self, now: Timestamp, path: &mut Path, batch: &mut Batch) {
         let paced = if self.is_video() { path.pacer.allowance(now) } else { usize::MAX };
         let allowance = paced.min(self.window_allowance(path));
-        let starts_frame = self.queue.next_new(&self.window).is_some_and(|it| it.sent.is_empty());
-        let leads_frame =
-            starts_frame && allowance > 0 && (self.is_video() || !self.reports.is_answered());
-        // A stock receiver's path is looked at less often while it has much room to spare.
-        let is_roomy = path.forecast.budget > self.offered().scaled(8.0) && self.in_flight() == 1;
-        let gap =
-            leads_frame.then(|| self.reports.gap(self.extended, is_roomy, path.forecast.budget));
+        let gap = self.report_gap(path).filter(|_| allowance > 0);
         if self.reports.is_due(now, gap)
             && let Some(media_time) = self.clock.at(now)
         {
@@ -364,6 +358,10 @@ impl Stream {
         let (packets, len) =
             (self.packetiser.sequence.wrapping_sub(sequence), batch.datagrams().bytes.len());
         let bytes = path.on_sent(now, Mark::Packet { stream, sequence }, packets, len);
+        // A stock receiver says nothing until it has a frame's last packet.
+        if self.extended || self.queue.next_new(&self.window).is_none_or(|it| it.sent.is_empty()) {
+            path.rate.expect_feedback();
+        }
         if self.is_video() {
             path.pacer.spend(now, bytes);
         }
@@ -372,6 +370,17 @@ impl Stream {
         if let Load::Repair(id) = load {
             self.flow.frame(id.get() as u64).repair(Repair::Retransmit, packets.into(), now);
         }
+    }
+
+    /// If a frame is about to begin, how long after one report the next may go ahead of it.
+    fn report_gap(&self, path: &Path) -> Option<Duration> {
+        let frame = self.queue.next_new(&self.window).filter(|frame| frame.sent.is_empty())?;
+        // A train is not worth marking on a path with much room to spare, nor if it is so short
+        // that it would measure only the jitter.
+        let is_roomy = path.forecast.budget > self.offered().scaled(8.0) && self.in_flight() == 1;
+        let marks_train = !is_roomy && (frame.layout.packets > 1 || !path.rate.is_jittery());
+        let gap = self.reports.gap(self.extended, marks_train, path.forecast.budget);
+        (self.is_video() || !self.reports.is_answered()).then_some(gap)
     }
 
     /// When it next has something to do.

@@ -50,12 +50,12 @@ impl Reports {
     }
 
     /// How long after one report the next may go ahead of a frame.
-    pub(super) fn gap(&self, extended: bool, is_roomy: bool, budget: Bitrate) -> Duration {
+    pub(super) fn gap(&self, extended: bool, marks_train: bool, budget: Bitrate) -> Duration {
         let share = match extended {
             _ if !self.is_answered() => return MIN_GAP,
             true => SHARE,
-            false if is_roomy => return MAX_GAP,
-            false => STOCK_SHARE,
+            false if marks_train => STOCK_SHARE,
+            false => return MAX_GAP,
         };
         budget.scaled(share).time_for(REPORT_BYTES).clamp(MIN_GAP, MAX_GAP)
     }
