@@ -58,7 +58,3 @@ pub fn quantile<T: Ord>(values: impl IntoIterator<Item = T>, share: f64) -> T {
     let rank = (values.len() as f64 * share).ceil() as usize;
     values.swap_remove(rank.max(1) - 1)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -379,7 +379,7 @@ impl Stream {
         // that it would measure only the jitter.
         let is_roomy = path.forecast.budget > self.offered().scaled(8.0) && self.in_flight() == 1;
         let marks_train = !is_roomy && (frame.layout.packets > 1 || !path.rate.is_jittery());
-        let gap = self.reports.gap(self.extended, marks_train, path.forecast.budget);
+        let gap = self.reports.gap(self.extended, marks_train, path.pacer.rate());
         (self.is_video() || !self.reports.is_answered()).then_some(gap)
     }
 

@@ -17,11 +17,14 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const MIN_GAP: Duration = Duration::from_millis(10);
 const MAX_GAP: Duration = Duration::from_millis(200);
 
-/// The share of the budget that reports of this size may take. Between castflow ends they are only
+/// The share of the link that reports of this size may take. Between castflow ends they are only
 /// clock samples. For a stock receiver each also marks the head of a packet train.
 const SHARE: f64 = 0.005;
 const STOCK_SHARE: f64 = 0.03;
 const REPORT_BYTES: usize = 80;
+
+/// The first frames play by the first clock samples, so this many get the larger share.
+const FIRST_SAMPLES: u64 = 60;
 
 /// A receiver whose clock seems to go back further than this has had it set, or was restarted.
 const MAX_REORDERING_NANOS: i64 = 10_000_000_000;
@@ -29,6 +32,7 @@ const MAX_REORDERING_NANOS: i64 = 10_000_000_000;
 #[derive(Debug)]
 pub(super) struct Reports {
     receiver: Ssrc,
+    sent: u64,
     sent_at: Option<Timestamp>,
     /// Whether one must go before the next packet.
     is_due: bool,
@@ -41,7 +45,7 @@ pub(super) struct Reports {
 impl Reports {
     pub(super) fn new(receiver: Ssrc) -> Self {
         let (sent_at, is_due, heard, echoed) = Default::default();
-        Self { receiver, sent_at, is_due, heard, echoed }
+        Self { receiver, sent: 0, sent_at, is_due, heard, echoed }
     }
 
     /// Has one sent before the next packet.
@@ -50,14 +54,15 @@ impl Reports {
     }
 
     /// How long after one report the next may go ahead of a frame.
-    pub(super) fn gap(&self, extended: bool, marks_train: bool, budget: Bitrate) -> Duration {
+    pub(super) fn gap(&self, extended: bool, marks_train: bool, link: Bitrate) -> Duration {
         let share = match extended {
             _ if !self.is_answered() => return MIN_GAP,
+            true if self.sent < FIRST_SAMPLES => STOCK_SHARE,
             true => SHARE,
             false if marks_train => STOCK_SHARE,
             false => return MAX_GAP,
         };
-        budget.scaled(share).time_for(REPORT_BYTES).clamp(MIN_GAP, MAX_GAP)
+        link.scaled(share).time_for(REPORT_BYTES).clamp(MIN_GAP, MAX_GAP)
     }
 
     /// Whether one should go now, given the `gap` if it would lead a frame.
@@ -110,7 +115,7 @@ impl Reports {
         });
         let mark = Mark::Report { stream: stream.index, time: time.short() };
         path.on_sent(now, mark, 1, batch.datagrams().bytes.len());
-        (self.sent_at, self.is_due) = (Some(now), false);
+        (self.sent, self.sent_at, self.is_due) = (self.sent + 1, Some(now), false);
     }
 
     /// Notes the receiver's clock. Returns `false` if a newer datagram has overtaken this one.
