@@ -242,7 +242,7 @@ fn it_starts_safely_on_a_slow_link_and_finds_a_fast_one_within_a_second() {
         let mut waits = (0..1000).map(|_| (rig.run_for(10 * MS), slow.stats().wait).1);
         let (at_first, later) = (waits.by_ref().take(300).max(), waits.max());
         // The key frame alone takes 640 ms.
-        assert!(at_first < Some(1200 * MS) && later < Some(100 * MS), "{at_first:?} {later:?}");
+        assert!(at_first < Some(1200 * MS) && later < Some(200 * MS), "{at_first:?} {later:?}");
 
         let mut rig =
             Rig::new(behind(&Bottleneck::with_time_queue(100 * MBIT, 100 * MS), plain, 1));

@@ -56,6 +56,7 @@ impl Cadence {
             let frames = ((due - previous).div_duration_f64(interval) + 0.6).min(1000.0) as u32;
             previous + (interval - interval / RELAX) * frames
         });
-        on_grid.filter(|&it| it - due < interval / 2).map_or(due, |it| it.max(due))
+        // A time that is further off the grid is no jitter: the playout delay has changed.
+        on_grid.filter(|&it| it - due < interval / 4).map_or(due, |it| it.max(due))
     }
 }
