@@ -123,7 +123,7 @@ fn chromium_draws_the_page_light_and_dark() {
     stalled().save(&folder).unwrap();
     let brightness = |scheme: u8| {
         let output = Command::new("chromium")
-            .args(["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1200,1000"])
+            .args(["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1200,1600"])
             .args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"])
             .args(["--user-data-dir=profile", "--screenshot=page.png", "--enable-logging=stderr"])
             .args([&format!("--blink-settings=preferredColorScheme={scheme}"), "report.html"])

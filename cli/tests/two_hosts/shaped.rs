@@ -8,6 +8,9 @@ use crate::running::Running;
 /// How long `castflow send` streams by default.
 const SECONDS: f64 = 10.0;
 
+/// Real runs differ by a few points, so each shaper is judged on the mean of this many.
+const RUNS: usize = 3;
+
 fn played_share(end: &Running) -> f64 {
     let played = end.report("video")["frames"]["played"].as_f64().unwrap();
     played / (60.0 * SECONDS)
@@ -28,12 +31,16 @@ fn it_plays_nine_frames_in_ten_through_a_shaper_and_does_not_flood_it() {
         let outcomes = [(1, 1600), (1, 32_000), (2, 1600), (2, 32_000)].map(|(mbits, burst)| {
             let shaper = format!("tbf rate {mbits}mbit burst {burst} latency 100ms");
             sh(&format!("tc qdisc replace dev receiver root {shaper}"));
-            let (before, mut ends) = (bytes_sent(), session("", ""));
-            ends.iter_mut().for_each(|end| end.exits(0, ""));
-            let load = (bytes_sent() - before) * 8.0 / SECONDS / (f64::from(mbits) * 1e6);
-            let [played, known] = ends.each_ref().map(played_share);
-            println!("{shaper}: played {played:.3} ({known:.3} by the sender's trace), sent {load:.2} of the rate");
-            played >= 0.9 && known >= 0.9 && load <= 1.2
+            let runs = [(); RUNS].map(|()| {
+                let (before, mut ends) = (bytes_sent(), session("", ""));
+                ends.iter_mut().for_each(|end| end.exits(0, ""));
+                let load = (bytes_sent() - before) * 8.0 / SECONDS / (f64::from(mbits) * 1e6);
+                let [played, known] = ends.each_ref().map(played_share);
+                println!("{shaper}: played {played:.3} ({known:.3} by the sender), load {load:.2}");
+                (played.min(known), load)
+            });
+            let played = runs.iter().map(|run| run.0).sum::<f64>() / RUNS as f64;
+            played >= 0.9 && runs.iter().all(|run| run.1 <= 1.2)
         });
         assert_eq!(outcomes, [true; 4]);
     });

@@ -155,7 +155,7 @@ impl RateControl {
                 delivered.map_or(self.ramp.get(), |it| it.scaled(HEADROOM).max(self.ramp.get()))
             }
         };
-        self.ramp.update(now, goal, wait, delivered);
+        self.ramp.update(now, goal, wait);
 
         let unheard = segment.sent - std::mem::replace(&mut self.heard_through, segment.sent);
         let is_explained = self.has_long_queue() || (segment.packets > 2 && unheard > OUTAGE);
