@@ -39,12 +39,14 @@ fn feedback_for_several_streams_in_one_datagram_reaches_each() {
         let (summary, report) = analyse(&Form::default().write(datagrams));
         assert_eq!(summary.streams.len(), 2);
         for stream in &report.streams {
-            let frames = if stream.kind == "video" {
-                (FRAMES, session.played)
+            let frames = [stream.frames.captured, stream.frames.played];
+            if stream.kind == "video" {
+                assert_eq!(frames, [FRAMES, session.played], "{report}");
             } else {
-                (2 * FRAMES, 2 * FRAMES)
-            };
-            assert_eq!((stream.frames.captured, stream.frames.played), frames, "{report}");
+                // Sound that was lost for good shows at one end only, and has no log.
+                let possible = session.sounds..=2 * FRAMES;
+                assert!(frames.iter().all(|it| possible.contains(it)), "{report}");
+            }
             let (acks, latency) =
                 (&stream.counters["ack_delay_ms"], &stream.latency_ms["end_to_end"]);
             assert!((0.1..60.0).contains(&acks.mean), "{acks:?}");

@@ -33,6 +33,8 @@ pub(crate) struct Session {
     pub(crate) latency: Duration,
     /// How many frames of video played.
     pub(crate) played: u64,
+    /// How many frames of sound played.
+    pub(crate) sounds: u64,
 }
 
 /// Each begins as H.264 does.
@@ -111,7 +113,7 @@ impl Session {
         let mut net = Simulation::new(Tap::new(sender, true), Tap::new(receiver, false), back, 1);
         net.sender.path.conditions = out;
         // Audio comes first in a session.
-        let (video, mut played) = (offer.streams.len() - 1, Vec::new());
+        let (video, mut played, mut sounds) = (offer.streams.len() - 1, Vec::new(), 0);
         for tick in 0..FRAMES * 20 + 1000 {
             let (now, index) = (net.now(), tick / 20);
             if tick % 20 == 0 && index < FRAMES {
@@ -128,6 +130,7 @@ impl Session {
                     net.sender.machine.machine.enqueue(now, 0, sound).unwrap();
                 }
                 while let Some(frame) = receiver.poll_frame(now, 0) {
+                    sounds += 1;
                     receiver.played_out(now, 0, frame.token, frame.playout_time.max(now)).unwrap();
                 }
             }
@@ -144,6 +147,7 @@ impl Session {
             offer,
             latency,
             played: played.len() as u64,
+            sounds,
             datagrams: net.receiver.machine.seen,
             at_sender: net.sender.machine.seen,
         }
