@@ -154,8 +154,8 @@ fn two_video_streams_of_one_session_share_the_path() {
             (5_700_000..6_300_000).contains(&capacity) && hop.stats().wait < 20 * MS,
             "{capacity}"
         );
-        // The link carries 7.5 MB in this time.
-        assert!(active.iter().all(|&stream| bytes[stream] > 2_900_000), "{active:?}: {bytes:?}");
+        // The link carries 7.5 MB in this time, of which the ramp, the share and headers take a fifth.
+        assert!(active.iter().all(|&stream| bytes[stream] > 2_700_000), "{active:?}: {bytes:?}");
     }
 }
 

@@ -14,6 +14,9 @@ const MEMORY: RangeInclusive<Duration> = Duration::from_millis(40)..=Duration::f
 const MEMORY_BYTES: usize = 15_000;
 const MEMORY_JITTERS: u32 = 5;
 
+/// Times that are taken from acknowledgements have the return path's jitter too, and need longer.
+const STOCK_MEMORY_JITTERS: u32 = 12;
+
 const DELIVERED_MEMORY: Duration = Duration::from_millis(250);
 
 /// With no train for this long, lone packets are all that there is to go by.
@@ -77,10 +80,15 @@ pub(super) struct Capacity {
     /// The wait of the first reported packet of the latest train.
     head_wait: Duration,
     jitter: Duration,
+    is_timed_by_acks: bool,
     estimate: Option<Bitrate>,
 }
 
 impl Capacity {
+    pub(super) fn new(is_timed_by_acks: bool) -> Self {
+        Self { is_timed_by_acks, ..Self::default() }
+    }
+
     /// Takes a `segment` that ends with `delivery`, and of which this `share` arrived.
     pub(super) fn add(
         &mut self,
@@ -124,7 +132,8 @@ impl Capacity {
 
     fn memory(&self) -> Duration {
         let for_packets = self.estimate.map_or(Duration::ZERO, |it| it.time_for(MEMORY_BYTES));
-        for_packets.max(self.jitter * MEMORY_JITTERS).clamp(*MEMORY.start(), *MEMORY.end())
+        let jitters = if self.is_timed_by_acks { STOCK_MEMORY_JITTERS } else { MEMORY_JITTERS };
+        for_packets.max(self.jitter * jitters).clamp(*MEMORY.start(), *MEMORY.end())
     }
 
     /// How many of the segment's bytes kept the link busy, and for how long.

@@ -65,7 +65,7 @@ pub(crate) struct Forecast {
 #[derive(Debug)]
 pub(crate) struct RateControl {
     offered: Bitrate,
-    /// How long the receiver may hold its feedback back.
+    /// How long the receiver may hold its feedback back. A stock receiver does not.
     pub(crate) ack_delay: Duration,
     in_flight: InFlight,
     base: BaseDelay,
@@ -89,7 +89,7 @@ impl RateControl {
             ack_delay,
             in_flight: InFlight::default(),
             base: BaseDelay::default(),
-            capacity: Capacity::default(),
+            capacity: Capacity::new(ack_delay.is_zero()),
             ramp: Ramp::new(now),
             depth: QueueDepth::default(),
             loss: Loss::new(now),
