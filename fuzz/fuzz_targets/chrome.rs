@@ -7,7 +7,7 @@ use tracing_flow::foreign::ForeignTrace;
 use tracing_flow::{Host, OfflineRecording};
 
 libfuzzer_sys::fuzz_target!(|files: &[u8]| {
-    let mut trace = ForeignTrace::by_arguments((files.len() % 2 == 0).then(|| "n".into()));
+    let mut trace = ForeignTrace::by_arguments(files.len().is_multiple_of(2).then(|| "n".into()));
     for file in files.split(|&byte| byte == 0) {
         let _ = castflow_import::read_chrome_trace(file, &mut trace);
     }

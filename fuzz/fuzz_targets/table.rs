@@ -7,7 +7,7 @@ use castflow_import::{Format, Table, Unit};
 use tracing_flow::{Host, OfflineRecording};
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    let mut table = Table::new((file.len() % 2 == 0).then_some(Unit::Milliseconds));
+    let mut table = Table::new(file.len().is_multiple_of(2).then_some(Unit::Milliseconds));
     let read = match Format::of(file) {
         Some(Format::Csv) => table.read_csv("table", file),
         _ => table.read_json("table", file),
