@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|datagram: &[u8]| {
                 assert!(feedback.acks(checkpoint).all(|id| id > checkpoint + 1));
             }
             Packet::EventLog(log) => assert!(log.events().count() <= datagram.len() / 4),
-            Packet::Arrivals(it) => assert!(it.trains().count() <= datagram.len() / 16),
+            Packet::Arrivals(it) => assert!(it.iter().count() <= datagram.len() / 6),
             _ => {}
         }
     }
